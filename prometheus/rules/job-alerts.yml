@@ -153,6 +153,17 @@ groups:
             on every rank.
           runbook: docs/runbook.md#stepwatchgcpauses
 
+      - alert: StepwatchUntrackedTime
+        expr: training_job_cause:stepwatch_finding:count{cause="untracked_time"}
+        for: 5m
+        keep_firing_for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: *ranks
+          description: >-
+            Much of each step is the script's own code, outside the model. See what it does with py-spy top.
+          runbook: docs/runbook.md#stepwatchuntrackedtime
+
       - alert: StepwatchThrottled
         expr: training_job_cause:stepwatch_finding:count{cause="throttled"}
         for: 5m

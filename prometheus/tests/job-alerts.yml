@@ -10,6 +10,7 @@ tests:
       - {series: 'stepwatch_finding{training_job="j",rank="0",instance="a",cause="optimizer_bound"}', values: 1x9 stale}
       - {series: 'stepwatch_finding{training_job="j",rank="0",instance="a",cause="checkpoint_bound"}', values: 1x9 stale}
       - {series: 'stepwatch_finding{training_job="j",rank="0",instance="a",cause="gc_pauses"}', values: 1x9 stale}
+      - {series: 'stepwatch_finding{training_job="j",rank="0",instance="a",cause="untracked_time"}', values: 1x9 stale}
       - {series: 'stepwatch_finding{training_job="j",rank="0",instance="a",cause="throttled"}', values: 1x9 stale}
       - {series: 'stepwatch_finding{training_job="j",rank="0",instance="a",cause="slowdown"}', values: 1x9 stale}
       - {series: 'stepwatch_finding{training_job="j",rank="0",instance="a",cause="memory_leak"}', values: 1x9 stale}
@@ -26,6 +27,7 @@ tests:
           - {labels: '{alertname="StepwatchOptimizerBound",cause="optimizer_bound",severity="warning"}', value: 1}
           - {labels: '{alertname="StepwatchCheckpointBound",cause="checkpoint_bound",severity="warning"}', value: 1}
           - {labels: '{alertname="StepwatchGcPauses",cause="gc_pauses",severity="warning"}', value: 1}
+          - {labels: '{alertname="StepwatchUntrackedTime",cause="untracked_time",severity="warning"}', value: 1}
           - {labels: '{alertname="StepwatchThrottled",cause="throttled",severity="warning"}', value: 1}
           - {labels: '{alertname="StepwatchSlowdown",cause="slowdown",severity="warning"}', value: 1}
           - {labels: '{alertname="StepwatchMemoryLeak",cause="memory_leak",severity="warning"}', value: 1}
@@ -40,6 +42,7 @@ tests:
           - {labels: '{alertname="StepwatchOptimizerBound",cause="optimizer_bound",severity="warning"}', value: 1}
           - {labels: '{alertname="StepwatchCheckpointBound",cause="checkpoint_bound",severity="warning"}', value: 1}
           - {labels: '{alertname="StepwatchGcPauses",cause="gc_pauses",severity="warning"}', value: 1}
+          - {labels: '{alertname="StepwatchUntrackedTime",cause="untracked_time",severity="warning"}', value: 1}
           - {labels: '{alertname="StepwatchThrottled",cause="throttled",severity="warning"}', value: 1}
           - {labels: '{alertname="StepwatchSlowdown",cause="slowdown",severity="warning"}', value: 1}
           - {labels: '{alertname="StepwatchMemoryLeak",cause="memory_leak",severity="warning"}', value: 1}
@@ -52,6 +55,7 @@ tests:
       - {alertname: StepwatchOptimizerBound, eval_time: 16m}
       - {alertname: StepwatchCheckpointBound, eval_time: 16m}
       - {alertname: StepwatchGcPauses, eval_time: 16m}
+      - {alertname: StepwatchUntrackedTime, eval_time: 16m}
       - {alertname: StepwatchThrottled, eval_time: 16m}
       - {alertname: StepwatchSlowdown, eval_time: 16m}
       - {alertname: StepwatchMemoryLeak, eval_time: 16m}

@@ -25,6 +25,8 @@ def _summary(job: JobConfig) -> list[str]:
             "shard_size",
             "tensor_parallel",
             "pipeline_parallel",
+            "context_parallel",
+            "expert_parallel",
             "offload",
         ),
         ("precision", "optimizer", "attention", "activation_checkpointing", "lora_rank"),

@@ -33,6 +33,10 @@ def contradiction(values: Mapping[str, Any]) -> tuple[str, str] | None:
             key,
             f"tensor_parallel x pipeline_parallel is {split}, which does not divide world_size {world}",
         )
+    if world and (world // split) % (context := values.get("context_parallel", 1)):
+        return "context_parallel", f"context_parallel {context} does not divide {world // split} ranks"
+    if world and world % (experts := values.get("expert_parallel", 1)):
+        return "expert_parallel", f"expert_parallel {experts} does not divide world_size {world}"
     if framework == "single" and (world or split) > split:
         return "world_size", f"framework single has one rank, not world_size {world}; did you mean ddp?"
     if framework and sharding and sharding not in SHARDINGS[framework]:
@@ -84,7 +88,7 @@ def infer_batch(values: Values, warnings: list[str]) -> None:
     total = values.pop("train_batch_size", None)
     if total is None or "world_size" not in values:
         return
-    ranks = values["world_size"] // _model_parallel(values)
+    ranks = max(1, values["world_size"] // (_model_parallel(values) * values.get("context_parallel", 1)))
     known = [key for key in ("micro_batch_size", "gradient_accumulation") if key in values]
     rest, remainder = divmod(
         total, ranks * values.get("micro_batch_size", 1) * values.get("gradient_accumulation", 1)

@@ -36,6 +36,8 @@ JOB_KEYS = {
     "world_size": JobKey(RANKS, "All ranks of the job, on every node"),
     "tensor_parallel": JobKey(RANKS, "Ranks that split each layer"),
     "pipeline_parallel": JobKey(RANKS, "Pipeline stages"),
+    "context_parallel": JobKey(RANKS, "Ranks that split each sequence"),
+    "expert_parallel": JobKey(RANKS, "Ranks that split each layer's experts"),
     "framework": _one_of(choices.FRAMEWORK, "What runs the job"),
     "sharding": _one_of(choices.SHARDING, "What is split between ranks"),
     "shard_size": JobKey(RANKS, "Ranks in one shard group, for hybrid sharding"),

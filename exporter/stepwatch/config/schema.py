@@ -42,6 +42,7 @@ class Thresholds:
     input_share: float = scalar(0.2, share)
     optimizer_share: float = scalar(0.25, share)
     gc_share: float = scalar(0.1, share)
+    untracked_share: float = scalar(0.4, share)
     checkpoint_share: float = scalar(0.15, share)
     communication_share: float = scalar(0.3, share)
     straggler: float = scalar(0.15, share)

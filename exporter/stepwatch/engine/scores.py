@@ -59,12 +59,15 @@ def run_rates(rank: Rank, steps: Tally, with_warm_up: bool) -> Rates:
 def _rates(
     rank: Rank, steps: Tally, goodput: float | None, speed: float | None, watts: float | None
 ) -> Rates:
-    basis = rank.accounts.mfu_basis
+    basis, mfu = rank.accounts.mfu_basis, None
+    if basis and speed is not None and (flop := basis.flop_of(steps.counts)) is not None:
+        mfu = flop / steps.seconds / basis.peak_flops if speed else 0.0
+    stepping = max(0.0, steps.seconds - steps.phases.get("compile", 0.0))
     return Rates(
         goodput=goodput,
-        mfu=speed * basis.flop_per_token / basis.peak_flops if basis and speed is not None else None,
+        mfu=mfu,
         tokens_per_second=speed,
-        step_seconds=steps.seconds / steps.steps if steps.steps else None,
+        step_seconds=stepping / steps.steps if steps.steps else None,
         joules_per_token=watts / speed if watts and speed else None,
     )
 

@@ -16,6 +16,7 @@ from stepwatch.engine.state.registry import Registry
 from stepwatch.engine.state.tally import Tally
 from stepwatch.holders.holder import Holder, Holders, with_announced
 from stepwatch.model.memory.prediction import Peak
+from stepwatch.model.mesh import Coordinates
 from stepwatch.status import document
 from stepwatch.wire.messages import Bye, Heartbeat
 
@@ -40,6 +41,7 @@ class RankView:
     step_number: int | None
     host: str | None
     pid: int | None
+    coordinates: Coordinates | None
     pause: Pause | None
     bye: Bye
     idle_seconds: float | None  # since it last made progress; None once it has ended
@@ -178,7 +180,7 @@ def _over_the_run(view: RankView, rank: Rank, diagnosis: RankDiagnosis, predicte
         recent=steps,
         memory=memory,
         memory_prediction_ratio=_over_prediction(memory, predicted),
-        efficiency=efficiency_of(steps),
+        efficiency=efficiency_of(steps) if view.lifetime.steps else Efficiency(),
         bus_bandwidth=bus_bandwidths(steps),
         rates=run_rates(rank, steps, with_warm_up=not steady.steps),
         findings=view.findings + diagnosis.findings.past(),
@@ -231,7 +233,7 @@ def _view_rank(
         recent=recent,
         memory=memory,
         memory_prediction_ratio=_over_prediction(memory, predicted),
-        efficiency=efficiency_of(recent),
+        efficiency=efficiency_of(recent) if rank.attempt.steps else Efficiency(),
         bus_bandwidth=bus_bandwidths(recent),
         rates=rates_of(rank, slices, recent, now, diagnosis.watts),
         totals=rank.accounts.totals(),
@@ -240,6 +242,7 @@ def _view_rank(
         step_number=rank.step_number,
         host=rank.hello.host,
         pid=rank.hello.pid,
+        coordinates=rank.coordinates,
         pause=rank.pause,
         bye=rank.bye,
         idle_seconds=now - rank.moved_at if is_running else None,

@@ -186,6 +186,7 @@ def _rank(rank: RankView) -> document.Rank:
         state="stalled" if rank.is_stalled else rank.pause or rank.status,
         host=rank.host,
         pid=rank.pid,
+        coordinates=rank.coordinates._asdict() if rank.coordinates else None,
         phase=None if rank.status == "finished" else rank.heartbeat.phase,
         waiting=rank.is_waiting,
         error=rank.bye.error,

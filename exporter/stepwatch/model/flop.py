@@ -1,6 +1,8 @@
 """Model FLOP for one token, forward and backward. Recomputation is not counted."""
 
+from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from stepwatch.model.architecture import Architecture, Weight
 from stepwatch.model.job import JobSpec
@@ -8,15 +10,37 @@ from stepwatch.model.job import JobSpec
 TRAINED, FROZEN = 6, 4  # a multiply and an add, in forward, the input's gradient and the weight's
 
 
-def flop_per_token(spec: JobSpec) -> float | None:
-    """Over all the ranks that share the token.
+@dataclass(frozen=True)
+class TokenCost:
+    """FLOP for one token, over all the ranks that share it, by the length of its sequence."""
 
-    A parameter count alone gives None: it does not tell experts, embeddings or attention apart.
-    """
+    in_weights: float
+    usual_length: int | None = None
+    a_key: int = 0  # scores and their weighted sum, in one layer
+    windows: tuple[tuple[int | None, int], ...] = ()  # each sliding window, and the layers that have it
+
+    def at(self, length: float | None) -> float | None:
+        """By the usual convention, a causal mask saves nothing."""
+        if not self.windows:
+            return self.in_weights
+        if not (seen := length or self.usual_length):
+            return None
+        keys = sum(min(seen, window or seen) * layers for window, layers in self.windows)
+        return self.in_weights + self.a_key * keys
+
+
+def flop_per_token(spec: JobSpec) -> float | None:
+    """At the job's `sequence_length`."""
+    cost = token_cost(spec)
+    return cost.at(None) if cost else None
+
+
+def token_cost(spec: JobSpec) -> TokenCost | None:
+    """A parameter count alone gives None: it does not tell experts, embeddings or attention apart."""
     if spec.flop_per_token is not None:
-        return spec.flop_per_token
+        return TokenCost(spec.flop_per_token)
     model = spec.architecture
-    if model is None or spec.sequence_length is None:
+    if model is None:
         return None
     matrices = list(_multiplied(model))
     weights = model.vocab_size * model.hidden_size + sum(weight.size * share for weight, share in matrices)
@@ -25,7 +49,9 @@ def flop_per_token(spec: JobSpec) -> float | None:
         in_weights = FROZEN * weights + TRAINED * adapters
     else:
         in_weights = (FROZEN + (TRAINED - FROZEN) * _trained_share(spec)) * weights
-    return in_weights + _in_attention(model, spec.sequence_length)
+    a_key = TRAINED * model.attention_heads * (model.head_dim + model.value_head_dim)
+    windows = Counter(layer.sliding_window for layer in model.layers)
+    return TokenCost(in_weights, spec.sequence_length, a_key, tuple(windows.items()))
 
 
 def _multiplied(model: Architecture) -> Iterator[tuple[Weight, float]]:
@@ -41,9 +67,3 @@ def _trained_share(spec: JobSpec) -> float:
     if spec.parameters and spec.trainable_parameters is not None:
         return spec.trainable_parameters / spec.parameters
     return 1
-
-
-def _in_attention(model: Architecture, length: int) -> int:
-    """Scores and their weighted sum. By the usual convention, a causal mask saves nothing."""
-    keys_seen = sum(min(length, layer.sliding_window or length) for layer in model.layers)
-    return TRAINED * model.attention_heads * (model.head_dim + model.value_head_dim) * keys_seen

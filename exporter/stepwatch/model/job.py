@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from stepwatch.model.architecture import Architecture
+from stepwatch.model.mesh import Mesh
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class JobSpec:
     lora_rank: int = 0
     tensor_parallel: int = 1
     pipeline_parallel: int = 1
+    context_parallel: int = 1
+    expert_parallel: int = 1
     flop_per_token: float | None = None
     peak_flops: float | None = None
     # DeepSpeed's settings, with its own defaults. Sizes are in elements.
@@ -44,10 +47,16 @@ class JobSpec:
     warnings: tuple[str, ...] = ()
 
     @property
+    def mesh(self) -> Mesh:
+        tensor, pipeline, context = self.tensor_parallel, self.pipeline_parallel, self.context_parallel
+        data = max(1, self.world_size // (tensor * pipeline * context))
+        return Mesh(data, tensor, pipeline, context, self.expert_parallel)
+
+    @property
     def data_parallel(self) -> int:
-        return self.world_size // self.model_parallel
+        return self.mesh.data
 
     @property
     def model_parallel(self) -> int:
         """The ranks that hold one copy of the model between them, and so work on the same tokens."""
-        return self.tensor_parallel * self.pipeline_parallel
+        return self.mesh.ranks_a_token

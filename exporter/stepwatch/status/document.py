@@ -71,6 +71,7 @@ class Rank(Struct, frozen=True, kw_only=True):
     state: str  # running, stalled, idle, suspended, finished, terminated or lost
     host: str | None = None
     pid: int | None = None
+    coordinates: dict[str, int] | None = None  # by axis: data, tensor, pipeline, context and expert
     phase: str | None
     waiting: bool | None
     error: str | None

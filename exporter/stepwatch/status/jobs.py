@@ -14,6 +14,7 @@ LEAST_IDLE_SECONDS = 3.0  # a few heartbeats
 LEAST_SHARE = 0.001  # of the time, for a phase or a cause to be worth a mention
 PHASE_ORDER = (
     "data",
+    "generation",
     "forward",
     "backward",
     "graph",
@@ -22,6 +23,7 @@ PHASE_ORDER = (
     "gc",
     "checkpoint",
     "evaluation",
+    "compile",
 )
 _DEEPSPEED_KEYS = [name for name, key in JOB_KEYS.items() if key.help.startswith("DeepSpeed")]
 IMPLAUSIBLE_MFU = "An MFU above 100% cannot be right: check the tokens, flop_per_token and peak_flops."

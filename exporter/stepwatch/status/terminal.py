@@ -25,6 +25,8 @@ _PHASES = {
     "gc": ("g", "red"),
     "checkpoint": ("k", "green"),
     "evaluation": ("e", "bright_green"),
+    "generation": ("n", "bright_yellow"),
+    "compile": ("m", "bright_magenta"),
     "other": (".", "bright_black"),
 }
 _FIGURES_WIDTH = 54  # of a rank's row, without its bar, host and notes

@@ -17,6 +17,7 @@ Text = Annotated[str, Meta(max_length=limits.MAX_LABEL_LENGTH)]
 Seconds = Annotated[float, Meta(ge=0, le=limits.MAX_SECONDS)]
 Amount = Annotated[float, Meta(ge=0, le=limits.MAX_AMOUNT)]
 Count = Annotated[int, Meta(ge=0, le=MAX_COUNT)]
+Index = Annotated[int, Meta(ge=0, lt=limits.MAX_RANK)]
 Size = Annotated[int, Meta(ge=1, le=limits.MAX_RANK)]
 
 
@@ -59,6 +60,7 @@ class Record(Struct, kw_only=True, gc=False):
     step: Count | None = None
     steps: Count = 0
     tokens: Amount | None = None
+    token_pairs: Amount | None = None  # the sum over rows of length squared
     samples: Amount | None = None
     skipped: Count | None = None
     phases: dict[Label, Seconds] | None = None
@@ -72,10 +74,18 @@ class Step(Record, kw_only=True, tag="step"):
     steps: Count = 1
 
 
+class Place(Struct, gc=False):
+    data: Index = 0
+    tensor: Index = 0
+    pipeline: Index = 0
+    context: Index = 0
+    expert: Index = 0
+
+
 class Hello(Struct, tag="hello"):
     v: int
     job: Label
-    rank: Annotated[int, Meta(ge=0, lt=limits.MAX_RANK)]
+    rank: Index
     world_size: Size | None = None
     gpu: Text | None = None
     attempt: Text | int | None = None
@@ -92,6 +102,7 @@ class Hello(Struct, tag="hello"):
     run: Text | None = None  # the same over a run's nodes and restarts
     gpu_model: Text | None = None  # for a GPU that NVML does not see
     gpu_memory_bytes: Amount | None = None
+    coordinates: Place | None = None
 
 
 class Device(Struct, tag="device"):

@@ -17,6 +17,7 @@ Cause = Literal[
     "optimizer_bound",
     "checkpoint_bound",
     "gc_pauses",
+    "untracked_time",
     "slowdown",
     "fragmentation",
     "memory_over_prediction",

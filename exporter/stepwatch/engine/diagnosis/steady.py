@@ -1,4 +1,4 @@
-"""A rank's recent training steps, without warm-up, evaluation and checkpoints."""
+"""A rank's recent training steps, without warm-up, compilation, evaluation and checkpoints."""
 
 import bisect
 from collections.abc import Iterable, Mapping
@@ -7,6 +7,7 @@ from functools import cached_property
 from operator import attrgetter
 from typing import NamedTuple
 
+from stepwatch.engine.state.tally import BETWEEN_STEPS
 from stepwatch.engine.state.window import MIN_KEPT, Slice, Window
 
 ENOUGH_OF_WINDOW = 1 / 6
@@ -38,14 +39,17 @@ class Steady:
         for piece in self.slices:
             for phase, seconds in piece.phases.items():
                 sums[phase] = sums.get(phase, 0.0) + seconds
-        for phase in ("checkpoint", "evaluation", "other"):
+        for phase in (*BETWEEN_STEPS, "other"):
             sums.pop(phase, None)
         sums["other"] = max(0.0, self.seconds - sum(sums.values()))
         return {phase: seconds / self.steps for phase, seconds in sums.items()}
 
     def cost_of(self, phase: str) -> Cost:
         """Without the slice that had most of it: one hiccup is not a pattern."""
-        each = [piece.phases.get(phase, 0.0) for piece in self.slices]
+        if phase == "other":
+            each = [piece.unnamed_seconds for piece in self.slices]
+        else:
+            each = [piece.phases.get(phase, 0.0) for piece in self.slices]
         spent, seconds, steps = sum(each), self.seconds, self.steps
         if len(each) > 1:
             most = max(each)

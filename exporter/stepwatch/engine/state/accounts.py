@@ -4,13 +4,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from stepwatch.engine.state.tally import COMPUTE_PHASES, Tally
+from stepwatch.engine.state.tally import COMPUTE_PHASES, TOKEN_COUNTS, Tally
+from stepwatch.model.flop import TokenCost
 
 PRODUCTIVE = "productive"
 ACCOUNTS = {
     **dict.fromkeys(COMPUTE_PHASES, PRODUCTIVE),
     "data": "input",
-    **{phase: phase for phase in ("communication", "checkpoint", "evaluation", "gc")},
+    **{
+        phase: phase for phase in ("communication", "checkpoint", "evaluation", "gc", "compile", "generation")
+    },
 }
 # Each starts at 0, so that Prometheus sees the first increase.
 LOSSES = (
@@ -25,11 +28,20 @@ LOSSES = (
     "redone",
     "other",
 )
+# Few jobs have these, so each takes a series only once it has cost time.
+RARE_LOSSES = ("compile", "generation")
 
 
 class MfuBasis(NamedTuple):
-    flop_per_token: float  # this rank's share
+    token_cost: TokenCost
+    ranks_a_token: int
     peak_flops: float
+
+    def flop_of(self, counts: Mapping[str, float]) -> float | None:
+        """This rank's share. Attention follows the lengths that it saw, where the trainer tells them."""
+        paired = counts.get("paired_tokens")
+        flop = self.token_cost.at(counts.get("token_pairs", 0) / paired if paired else None)
+        return None if flop is None else counts.get("tokens", 0) * flop / self.ranks_a_token
 
 
 @dataclass(frozen=True)
@@ -59,7 +71,7 @@ class TimeAccounts:
         self._unseen_wait = 0.0  # in a hello's totals, and not yet booked
         self._warm_up_wall = self._warm_up_productive = 0.0
         self._metered_seconds = 0.0
-        self._seconds = dict.fromkeys((PRODUCTIVE, *LOSSES), 0.0)
+        self._seconds = dict.fromkeys((PRODUCTIVE, *LOSSES, *RARE_LOSSES), 0.0)
         self._flop: tuple[float, float] | None = None
         self._energy: float | None = None
         self._booked: dict[str, float] = {}  # of this attempt: by account, and steps and tokens
@@ -76,6 +88,7 @@ class TimeAccounts:
         if not self._seconds[PRODUCTIVE]:
             return Totals(model_flop=model_flop, peak_flop=peak_flop, energy_joules=self._energy)
         lost = {cause: self._seconds[cause] for cause in LOSSES}
+        lost |= {cause: seconds for cause in RARE_LOSSES if (seconds := self._seconds[cause])}
         if self._has_graphs and not lost["communication"] and not lost["straggler"]:
             del lost["communication"], lost["straggler"]  # a wait inside a graph is unknown, not 0
         wall = sum(self._seconds.values())
@@ -135,16 +148,16 @@ class TimeAccounts:
     def _settle(self, attempt: Tally, step_number: int | None, trains_since: float) -> dict[str, float]:
         self._booked_until = attempt.seconds
         self._has_graphs |= attempt.has_graphs
-        sums = {"steps": attempt.steps, "tokens": attempt.counts.get("tokens", 0.0)}
+        sums = {"steps": attempt.steps, **{key: attempt.counts.get(key, 0.0) for key in TOKEN_COUNTS}}
         for phase, seconds in attempt.phases_with_other().items():
             account = ACCOUNTS.get(phase, "other")
             sums[account] = sums.get(account, 0.0) + seconds
         new = {key: max(0.0, total - self._booked.get(key, 0.0)) for key, total in sums.items()}
         self._booked = {key: self._booked.get(key, 0.0) + new.get(key, 0.0) for key in {*self._booked, *new}}
-        steps, tokens = new.pop("steps"), new.pop("tokens")
-        if self.mfu_basis and tokens:
+        steps, counts = new.pop("steps"), {key: new.pop(key) for key in TOKEN_COUNTS}
+        if self.mfu_basis and (flop := self.mfu_basis.flop_of(counts)):
             model_flop, peak_flop = self._flop or (0.0, 0.0)
-            self._flop = model_flop + tokens * self.mfu_basis.flop_per_token, peak_flop
+            self._flop = model_flop + flop, peak_flop
         if steps and self._outage:
             self._end_outage(self._outage, (step_number or 0) - attempt.steps, trains_since)
         if any(new.values()):

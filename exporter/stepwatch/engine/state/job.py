@@ -13,7 +13,7 @@ from stepwatch.engine.state.budget import JOB_BYTES
 from stepwatch.engine.state.description import MODEL_KEY, Description, decoded
 from stepwatch.engine.state.quota import Allowance
 from stepwatch.engine.state.rank import Rank
-from stepwatch.model.flop import flop_per_token
+from stepwatch.model.flop import TokenCost, token_cost
 from stepwatch.model.hardware import peak_flops, share_of_card
 from stepwatch.model.job import JobSpec
 from stepwatch.model.memory import predict
@@ -36,13 +36,11 @@ class Expectation:
     model_state_bytes: int | None
     vs_ddp_ratio: float | None
     prediction: Prediction
-    flop_per_token: float | None  # one rank's share
+    token_cost: TokenCost | None
 
     @classmethod
     def of(cls, spec: JobSpec) -> "Expectation":
-        flop = flop_per_token(spec)
-        share = flop and flop / spec.model_parallel
-        return cls(spec, model_state_bytes(spec), vs_ddp_ratio(spec), predict(spec), share)
+        return cls(spec, model_state_bytes(spec), vs_ddp_ratio(spec), predict(spec), token_cost(spec))
 
     def mfu_basis_on(self, gpu: GpuReading | None, rank: Rank) -> MfuBasis | None:
         """With no precision stated, the 16-bit peak, so that MFU is never flattered."""
@@ -57,7 +55,8 @@ class Expectation:
             if peak and (piece := rank.slice_of(gpu)):
                 share = _share_of_card(model, piece.multiprocessors)
                 peak = share and share * peak
-        return MfuBasis(self.flop_per_token, peak) if self.flop_per_token and peak else None
+        cost = self.token_cost
+        return MfuBasis(cost, self.spec.model_parallel, peak) if cost and peak else None
 
 
 _NOTHING_KNOWN = Expectation.of(JobSpec(""))
@@ -133,5 +132,8 @@ class Job:
 
     def observe(self, step: Step) -> None:
         if step.steps:
-            self.step_counts[bisect.bisect_left(STEP_BOUNDS, step.seconds / step.steps)] += step.steps
-            self.step_seconds += step.seconds
+            seconds = (
+                max(0.0, step.seconds - step.phases.get("compile", 0.0)) if step.phases else step.seconds
+            )
+            self.step_counts[bisect.bisect_left(STEP_BOUNDS, seconds / step.steps)] += step.steps
+            self.step_seconds += seconds

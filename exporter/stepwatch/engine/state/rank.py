@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
+from msgspec import structs
+
 from stepwatch.devices.reading import GpuReading, MigSlice
 from stepwatch.engine.state import budget
 from stepwatch.engine.state.accounts import TimeAccounts
@@ -15,6 +17,7 @@ from stepwatch.engine.state.slices import SliceIndex
 from stepwatch.engine.state.tally import Tally
 from stepwatch.engine.state.window import MAX_SLICES, MIN_SLICES, Window
 from stepwatch.model.choices import squashed
+from stepwatch.model.mesh import Coordinates
 from stepwatch.wire.limits import WARM_UP_STEPS
 from stepwatch.wire.messages import Bye, Heartbeat, Hello, Record, RefusedError, Step
 
@@ -102,6 +105,11 @@ class Rank:
     @property
     def is_warming_up(self) -> bool:
         return self.attempt.steps < WARM_UP_STEPS
+
+    @property
+    def coordinates(self) -> Coordinates | None:
+        place = self.hello.coordinates
+        return None if place is None else Coordinates(**structs.asdict(place))
 
     @property
     def steady(self) -> Tally:

@@ -8,6 +8,8 @@ from stepwatch.wire.messages import Memory, Record
 
 _bus_factor = functools.lru_cache(maxsize=256)(bus_factor)
 COMPUTE_PHASES = ("forward", "backward", "optimizer", "graph")
+BETWEEN_STEPS = ("checkpoint", "evaluation", "compile")  # phases that are no part of a step's time
+TOKEN_COUNTS = ("tokens", "token_pairs", "paired_tokens")  # the last are those whose pairs were counted
 
 
 class Tally:
@@ -18,7 +20,7 @@ class Tally:
     def __init__(self) -> None:
         self.steps = 0
         self.seconds = 0.0
-        self.counts: dict[str, float] = {}  # tokens, samples, skipped, retries, out_of_memory
+        self.counts: dict[str, float] = {}  # TOKEN_COUNTS, samples, skipped, retries, out_of_memory
         self.phases: dict[str, float] = {}
         self.operations: dict[str, dict[str, float]] = {}  # bytes, seconds, bus_bytes, bus_seconds
         self.peaks: dict[str, float] = {}  # peak_allocated, least_peak, setup_peak, reserved
@@ -62,6 +64,10 @@ class Tally:
         """A replayed CUDA graph hides how its time splits into compute phases and communication."""
         return bool(self.phases.get("graph"))
 
+    @property
+    def unnamed_seconds(self) -> float:
+        return max(0.0, self.seconds - sum(self.phases.values()) + self.phases.get("other", 0.0))
+
     def phases_with_other(self) -> dict[str, float]:
         if not self.seconds and not self.phases:
             return {}
@@ -74,6 +80,9 @@ class Tally:
         counts = self.counts
         if record.tokens is not None:
             counts["tokens"] = counts.get("tokens", 0) + record.tokens
+            if record.token_pairs:
+                counts["token_pairs"] = counts.get("token_pairs", 0) + record.token_pairs
+                counts["paired_tokens"] = counts.get("paired_tokens", 0) + record.tokens
         if record.samples is not None:
             counts["samples"] = counts.get("samples", 0) + record.samples
         if record.skipped is not None:

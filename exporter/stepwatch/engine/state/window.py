@@ -36,7 +36,7 @@ class Slice(Tally):
         self.started_at = now - first_seconds
         self.is_warm_up = is_warm_up
         self.attempt_seconds = 0.0  # the trainer's own time at its end
-        self.training_seconds = 0.0  # without checkpoints and evaluation
+        self.training_seconds = 0.0  # without the phases that lie between steps
         self.wait_seconds = 0.0  # exposed communication, which every round reads
         self.least_wait = math.inf  # of any record, a step
         self.least_memory: float | None = None
@@ -44,7 +44,7 @@ class Slice(Tally):
     def take(self, record: Record) -> None:
         self.add(record)
         phases = record.phases or {}
-        aside = phases.get("checkpoint", 0.0) + phases.get("evaluation", 0.0)
+        aside = phases.get("checkpoint", 0.0) + phases.get("evaluation", 0.0) + phases.get("compile", 0.0)
         if record.seconds > aside:
             self.training_seconds += record.seconds - aside
         wait = phases.get("communication", 0.0)

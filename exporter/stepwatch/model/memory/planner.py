@@ -27,6 +27,8 @@ def predict(spec: JobSpec) -> Prediction:
             "model state only: under tensor or pipeline parallelism, activations depend on the library "
             "and its schedule, and none was measured",
         )
+    if spec.context_parallel > 1 or spec.expert_parallel > 1:
+        return Prediction(None, "model state only: context and expert parallelism are not modelled")
     if model is None:
         return Prediction(None, "model state only: the architecture is not known; give `model`")
     if config is None:

@@ -26,6 +26,7 @@ RANK_RULES: dict[Cause, RankRule] = {
     "input_bound": _alone(phases.input_bound),
     "gc_pauses": _alone(phases.gc_pauses),
     "optimizer_bound": _alone(phases.optimizer_bound),
+    "untracked_time": phases.untracked_time,
     "checkpoint_bound": _alone(phases.checkpoint_bound),
     "memory_leak": _alone(memory.leak),
     "fragmentation": _alone(memory.fragmentation),

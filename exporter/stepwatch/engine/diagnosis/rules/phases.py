@@ -4,6 +4,7 @@ from stepwatch.config import Thresholds
 from stepwatch.engine.diagnosis.facts import LEAST_COST_SECONDS, JobFacts, RankFacts
 from stepwatch.engine.diagnosis.finding import Cause, Finding
 from stepwatch.engine.diagnosis.history import Speed
+from stepwatch.engine.diagnosis.pace import collective_time
 from stepwatch.engine.diagnosis.steady import Cost, quantile
 from stepwatch.status.words import duration
 
@@ -39,6 +40,30 @@ def optimizer_bound(facts: RankFacts) -> Finding | None:
         evidence += " That is the cost of offloading it to the CPU."
         advice = "See with `stepwatch plan` whether the job fits without offload, or accumulate more."
     return Finding("optimizer_bound", evidence, advice, cost=cost.share)
+
+
+def untracked_time(facts: RankFacts, job: JobFacts) -> Finding | None:
+    """A trainer that names no compute phase has nothing but unnamed time, which says nothing of it."""
+    steady = facts.steady
+    if steady is None or not facts.rank.attempt.compute_seconds or "straggler" in facts.found:
+        return None
+    bar = facts.bar("untracked_time", facts.config.thresholds.untracked_share)
+    if (cost := steady.cost_of("other")).share <= bar:
+        return None
+    if job.world_size > 1 and "communication" not in steady.phases:  # its waits may be in that time
+        in_collectives = sum(map(collective_time, steady.slices)) / steady.steps
+        if "straggler" in job.found or not (in_collectives or job.is_whole):
+            return None
+        cost = Cost(cost.share * (1 - in_collectives / cost.seconds), cost.seconds - in_collectives)
+    if cost.share <= bar or cost.seconds <= facts.bar("untracked_time", LEAST_COST_SECONDS):
+        return None
+    return Finding(
+        "untracked_time",
+        f"The script's own code, outside the model, the loader and the optimizer, takes {_told(cost)}.",
+        "See what it does with `py-spy top`. Move the fetching of batches into a DataLoader with workers, "
+        "and log less often.",
+        cost=cost.share,
+    )
 
 
 def checkpoint_bound(facts: RankFacts) -> Finding | None:
@@ -80,6 +105,7 @@ def slowdown(facts: RankFacts, job: JobFacts) -> Finding | None:
     if (
         "straggler" in facts.found
         or "throttled" in facts.found
+        or (grown == "other" and "untracked_time" in facts.found)
         or (grown == "communication" and waits_are_explained)
         or (grown in limits and latest.cost_of(grown).share > limits[grown][1])
     ):

@@ -1,0 +1,36 @@
+"""How a job's ranks divide its work."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Coordinates(NamedTuple):
+    """A rank's place on each axis."""
+
+    data: int = 0
+    tensor: int = 0
+    pipeline: int = 0
+    context: int = 0
+    expert: int = 0
+
+
+@dataclass(frozen=True)
+class Mesh:
+    """The size of each axis. Experts are spread over the ranks of the other axes, so they add none."""
+
+    data: int = 1
+    tensor: int = 1
+    pipeline: int = 1
+    context: int = 1
+    expert: int = 1
+
+    @property
+    def ranks_a_token(self) -> int:
+        """Those that hold one copy of the model between them. Context ranks each have their own tokens."""
+        return self.tensor * self.pipeline
+
+    def stage_of(self, place: Coordinates | None) -> int | None:
+        """Ranks of one stage do the same work. None for a rank of a pipeline that does not say its place."""
+        if place is not None:
+            return place.pipeline
+        return 0 if self.pipeline == 1 else None
