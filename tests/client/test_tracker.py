@@ -69,6 +69,13 @@ class Script:
     def evaluate(self):
         return self.tracker.inference(MODEL)
 
+    def sample(self):
+        return self.tracker.inference(MODEL, is_training=True)
+
+    def compile(self):
+        self.tracker.begin_compiling()
+        return lambda *_: self.tracker.end_compiling()
+
     def fetch(self):
         return self.tracker.fetch(1)
 
@@ -98,7 +105,20 @@ class Script:
 # The events; and the steps, tokens and phases that they come to.
 TABLE = {
     "a step": (STEP, 1, 10, PHASES),
-    "the loss is forward": ("forward( 1 ) 8 backward( 2 ) step( 4 )", 1, 10, {**PHASES, "forward": 9}),
+    "the loss is forward": ("forward( 5 ) 4 backward( 2 ) step( 4 )", 1, 10, {**PHASES, "forward": 9}),
+    "the script's own code is not": ("forward( 1 ) 8 backward( 2 ) step( 4 )", 1, 10, PHASES),
+    "compiling": (
+        "forward( compile( 8 ) 1 ) backward( 2 compile( 8 ) ) step( 4 )",
+        1,
+        10,
+        {**PHASES, "compile": 16},
+    ),
+    "rollouts": (
+        f"{STEP} sample( 8 ) {STEP} sample( 8 ) 1 sample( 8 ) {STEP}",
+        3,
+        30,
+        {"evaluation": 8, "generation": 17},
+    ),
     "accumulation": (f"forward( ) backward( ) {STEP}", 1, 20, PHASES),
     "an update with no work": (f"{STEP} step( )", 1, 10, PHASES),
     "a skipped update": ("forward( 1 ) backward( 2 ) scaler( 4 )", 1, 10, PHASES),

@@ -16,6 +16,8 @@ def test_counts_are_exact_and_a_stage_is_not_taken_for_the_model(daemon, kind, p
     assert "stepwatch:" not in errors
     assert scrape.by("rank", "steps_total") == {"0": 3, "1": 3}
     assert scrape.by("rank", "tokens_total") == {"0": 60}
+    ranks = status_of(daemon)["jobs"][0]["ranks"]
+    assert [rank["coordinates"]["pipeline"] for rank in ranks] == [0, 1]
     prediction = status_of(daemon)["jobs"][0]["prediction"]
     assert prediction.get("model_state_bytes") is None
     assert "pipeline" in prediction["why_no_peak"]

@@ -3,6 +3,7 @@ import socket
 
 from pytest import approx
 
+from tests.support.programs import require_module
 from tests.support.scripts import finish, start_script
 
 
@@ -87,3 +88,28 @@ def test_a_resumed_run_numbers_its_steps_on_and_a_stuck_rank_still_speaks(folder
         5,
         "adamw",
     )
+
+
+def test_compiling_and_generating_are_phases_of_their_own(watch_script):
+    require_module("transformers")
+    scrape, facts = watch_script("""
+        from torch._dynamo.backends.common import aot_autograd
+        from transformers import LlamaConfig, LlamaForCausalLM
+        def compiler(graph, inputs):
+            pause("compile", 2)
+            return graph.forward
+        backend = aot_autograd(fw_compiler=compiler, bw_compiler=compiler)
+        model = torch.compile(nn.Embedding(32, 4), backend=backend)
+        sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+        sampler = LlamaForCausalLM(LlamaConfig(vocab_size=32, eos_token_id=None, **sizes))
+        sampler.register_forward_hook(lambda *_: pause("generation", 0.1))
+        optimizer = torch.optim.SGD(model.parameters())
+        for _ in range(3):
+            model(sampler.generate(batch(), max_new_tokens=2)).sum().backward()
+            optimizer.step()
+        report()
+    """)
+    assert facts["spent"]["compile"] >= 4  # the backward's too
+    assert all(seconds >= facts["spent"][name] for name, seconds in recovered(scrape, facts["spent"]).items())
+    assert max(recovered(scrape, ["forward", "backward"]).values()) < 2
+    assert scrape.value("tokens_total") == 3 * 14

@@ -47,6 +47,8 @@ class StepCounter:
         counts["samples"] = counts.get("samples", 0) + samples
         if has_tokens:
             counts["tokens"] = counts.get("tokens", 0) + elements
+            if length:
+                counts["token_pairs"] = counts.get("token_pairs", 0) + elements * length
         if elements > self._largest:
             self._largest = elements
             row = {"sequence_length": length} if length else {}

@@ -8,6 +8,7 @@ from stepwatch.client.clock import HOST, Clock, Mark
 from stepwatch.client.intervals import Interval, overlaps, union
 from stepwatch.client.record import StepRecord
 from stepwatch.client.stretch import (
+    AFTER_FORWARD,
     COLLECTION,
     GRADIENTS,
     OPAQUE_PHASES,
@@ -75,6 +76,8 @@ class StretchReader:
             stalls = overlaps(union(pauses[STALL] + pauses[GRADIENTS]), union(in_flight))
             waits = pauses[WAIT] + [piece for _, piece in stalls]
             self._carve(stretch, spent, [*times, end], pauses[COLLECTION], waits)
+        if 0 < (loss := spent.pop(AFTER_FORWARD, 0.0)) <= spent.get("forward", 0.0):
+            spent["forward"] += loss
         for name, seconds in spent.items():
             if name is not None:
                 record.phases[name] = record.phases.get(name, 0.0) + max(0.0, seconds)

@@ -8,7 +8,9 @@ from typing import Optional
 from stepwatch.client.clock import Clock, Mark
 from stepwatch.client.record import StepRecord
 
-OPAQUE_PHASES = ("checkpoint", "evaluation")  # what happens inside them stays in them
+OPAQUE_PHASES = ("checkpoint", "evaluation", "compile")  # what happens inside them stays in them
+# The script's code between a forward and its backward. It is the loss, unless it takes longer than forward.
+AFTER_FORWARD = "after forward"
 
 POINT_TO_POINT = ("send", "recv")  # they are not counted in a group's sequence
 

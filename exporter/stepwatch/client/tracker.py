@@ -25,7 +25,7 @@ from typing import Any
 from stepwatch.client.clock import Clock, Mark
 from stepwatch.client.counting import Batch, StepCounter
 from stepwatch.client.record import StepRecord
-from stepwatch.client.stretch import GRADIENTS, OPAQUE_PHASES, WAIT, Span
+from stepwatch.client.stretch import AFTER_FORWARD, GRADIENTS, OPAQUE_PHASES, WAIT, Span
 from stepwatch.client.timeline import Bookmark, Timeline
 
 Leave = Callable[[int, Any], None]  # it takes the depth, and the call's result
@@ -44,6 +44,7 @@ class Scope:
 
 FORWARD, BACKWARD, DATA, GRAPH = Scope("forward"), Scope("backward"), Scope("data"), Scope("graph")
 CHECKPOINT, EVALUATION = Scope("checkpoint"), Scope("evaluation")
+COMPILE, GENERATION = Scope("compile"), Scope("generation")
 TRAINING_STEP = Scope("forward", hides_modules=False)  # a framework's, with the model's call inside it
 UPDATE = Scope("optimizer", hides_modules=False)  # a call that wraps the optimizer's, and may skip it
 OPTIMIZER_STEP = Scope("optimizer", hides_modules=False)
@@ -83,12 +84,13 @@ class StepTracker:
         self._update_from: int | None = None
         self._trainers: set[int] = set()
         self._visit: tuple[int, int, Batch | None] | None = None  # the last forward on another thread
-        self._activity: str | None = None  # the last of forward, backward and evaluation in this step
+        self._activity: str | None = None  # the last of the model's phases in this step
         self._trained: dict[int, bool] = {}  # by weights: whether they were trained in training mode
         self._loader: int | None = None
         self._training_loader: int | None = None
         # Gradient-free calls of other models: evaluation, unless a backward shows that they were teachers.
         self._possible_teachers: list[Bookmark] = []
+        self._sampled_in: set[int] = set()  # the last steps in which the trained model ran without gradients
         self._waits: dict[str, tuple[Clock, Mark | None]] = {}
 
     # Threads
@@ -177,7 +179,7 @@ class StepTracker:
             self.capture.events.append(("forward", (model, batch)))
         return self._enter_forward()
 
-    def inference(self, weights: int) -> Leave | None:
+    def inference(self, weights: int, is_training: bool = False) -> Leave | None:
         """A call of a model that does not train it."""
         if not self._may_enter():
             return None
@@ -187,6 +189,11 @@ class StepTracker:
             return self.unseen()
         if self._activity == "forward" and timeline.phase != "forward" and not timeline.was_just_in("data"):
             return self._enter_forward()  # a teacher or a reference model, between forward and backward
+        if is_trained and is_training and self._loader == self._training_loader and self._samples_each_step():
+            if self._activity == "generation":
+                timeline.relabel(_UNLABELLED, "generation")
+            self._activity = "generation"
+            return self._enter(GENERATION)
         continues = self._activity == "evaluation" and (is_trained or self._loader is None)
         is_other_data = self._loader != self._training_loader and (is_trained or self._training_loader)
         if continues or is_other_data:
@@ -196,6 +203,12 @@ class StepTracker:
         if not is_trained and len(self._possible_teachers) <= MAX_TEACHER_CALLS:
             self._possible_teachers.append(timeline.bookmark())
         return leave
+
+    def _samples_each_step(self) -> bool:
+        """Rollouts come before every update. Evaluation comes now and then."""
+        step = self.counter.steps
+        self._sampled_in = {step} | (self._sampled_in & {step - 1})
+        return len(self._sampled_in) == 2
 
     def training_step(self) -> Leave | None:
         if not self._may_enter():
@@ -212,7 +225,7 @@ class StepTracker:
         if self._update_from is not None:
             self._begin_closure()
         if self._activity == "forward" and self.capture is None:
-            self.timeline.relabel(_UNLABELLED, "forward")
+            self.timeline.relabel(_UNLABELLED, AFTER_FORWARD)
         self._activity = "forward"
         return self._enter(FORWARD)
 
@@ -231,7 +244,7 @@ class StepTracker:
         else:
             self.counter.backward()
             if self._activity == "forward":
-                self.timeline.relabel(_UNLABELLED, "forward")  # the loss
+                self.timeline.relabel(_UNLABELLED, AFTER_FORWARD)
             if self._possible_teachers:
                 self._confirm_teachers()
         self.is_in_backward = True
@@ -306,6 +319,17 @@ class StepTracker:
 
     def evaluation(self) -> Leave | None:
         return self._enter(EVALUATION) if self._may_enter() else None
+
+    def generation(self) -> Leave | None:
+        return self._enter(GENERATION) if self._may_enter() and not self.is_inside_call else None
+
+    def begin_compiling(self) -> None:
+        if self.stack and self.is_ours():
+            self._enter(COMPILE)
+
+    def end_compiling(self) -> None:
+        if COMPILE in self.stack and self.is_ours():
+            self.unwind(self.stack.index(COMPILE))
 
     # Collectives
 

@@ -11,6 +11,8 @@ import torch
 from stepwatch.client.faults import optional
 from stepwatch.client.pytorch.clock import CudaClock, gpu_of
 from stepwatch.client.pytorch.description import describe_job
+from stepwatch.client.pytorch.description.place import coordinates
+from stepwatch.client.pytorch.description.subject import Subject
 from stepwatch.client.pytorch.reporter import Reporter
 
 
@@ -26,6 +28,7 @@ class Announcer:
         self._autocast: Any = None
         self._pipeline_ranks = 1
         self._job: dict[str, object] = {}
+        self._coordinates: dict[str, int] | None = None
 
     def note_whole_model(self, module: Any) -> None:
         """For a framework that calls only the parts of its model."""
@@ -51,13 +54,15 @@ class Announcer:
         session, clock = self._reporter.session, self._reporter.timeline.clock
         if session is not None:
             gpu = gpu_of(clock) if isinstance(clock, CudaClock) else {}
-            session.announce(**gpu, description={**shape, **self._job})
+            session.announce(**gpu, coordinates=self._coordinates, description={**shape, **self._job})
         self.shape = shape
 
     def _describe(self, module: Any, optimizer: Any) -> None:
         self.shape = None
         with optional("the job's description"), torch._C.DisableTorchFunction():
             self._job = describe_job(module, optimizer, self._autocast, self._pipeline_ranks)
+        with optional("this rank's place in the layout"):
+            self._coordinates = coordinates(Subject(module, optimizer, None, self._pipeline_ranks))
 
 
 def _autocast_dtype() -> Any:

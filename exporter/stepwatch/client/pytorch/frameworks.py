@@ -26,6 +26,8 @@ WRAPPED = (
     ("torch.distributed.checkpoint.state_dict_saver", "async_save", "checkpoint"),
     ("safetensors.torch", "save_file", "checkpoint"),
     ("transformers.modeling_utils", "PreTrainedModel.save_pretrained", "checkpoint"),
+    ("transformers.generation.utils", "GenerationMixin.generate", "generation"),
+    ("megatron.core.pipeline_parallel.schedules", "custom_backward", "backward"),
     ("transformers.trainer", "Trainer._save_checkpoint", "checkpoint"),
     ("transformers.trainer", "Trainer.save_model", "checkpoint"),
     ("transformers.trainer", "Trainer.evaluate", "evaluation"),
@@ -67,6 +69,7 @@ def install(reporter: Reporter, announcer: Announcer, updates: Updates, enter_ch
     roles: dict[str, Function] = {
         "checkpoint": enter_checkpoint,
         "evaluation": lambda args, _: tracker.evaluation(),
+        "generation": lambda args, _: tracker.generation(),
         "forward": lambda args, _: tracker.training_step(),
         "backward": lambda args, _: tracker.backward(),
         "deepspeed update": enter_deepspeed_update,

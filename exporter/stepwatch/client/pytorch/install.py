@@ -37,6 +37,10 @@ def install(job: Callable[[], str | None]) -> Callable[[], None]:
         with optional("compiled functions"):
             calls.watch_compiler(eval_frame)
 
+    def watch_compilations(callback: ModuleType) -> None:
+        with optional("compile time"):
+            calls.watch_compilations(callback)
+
     def enter_checkpoint(*_: object) -> Leave | None:
         return tracker.checkpoint() if reporter.session and not torch.compiler.is_compiling() else None
 
@@ -50,6 +54,7 @@ def install(job: Callable[[], str | None]) -> Callable[[], None]:
     with optional("forward time and tokens"):
         root_calls.install(reporter, calls.enter_module)
     when_imported("torch._dynamo.eval_frame", watch_compiler)
+    when_imported("torch._dynamo.callback", watch_compilations)
     with optional("backward time"):
         patch(reporter, torch.autograd, "_engine_run_backward", calls.enter_backward, torch.autograd.graph)
         tracker.probes.is_autograd_thread = lambda: bool(torch._C._current_graph_task_id() != -1)

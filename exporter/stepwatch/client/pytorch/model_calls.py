@@ -16,7 +16,7 @@ from stepwatch.client.pytorch.announcer import Announcer
 from stepwatch.client.pytorch.clock import clock_in_use
 from stepwatch.client.pytorch.inputs import batch_of, main_input
 from stepwatch.client.pytorch.memory import MemoryWatcher
-from stepwatch.client.pytorch.patching import Function, around, guarded, is_tracing, not_compiled
+from stepwatch.client.pytorch.patching import Function, around, guarded, is_tracing, not_compiled, patch
 from stepwatch.client.pytorch.reporter import Reporter
 from stepwatch.client.tracker import Leave
 
@@ -41,7 +41,7 @@ class ModelCalls:
             return None
         is_training = module.training or _wraps_training(module)
         if not (_has_gradients() and (is_training or tracker.may_learn_in_evaluation_mode(weights))):
-            return tracker.inference(weights)
+            return tracker.inference(weights, is_training)
         inputs = args[1] if len(args) == 2 and not kwargs else (args[1:], kwargs)
         return self._forward(id(module), module, weights, is_training, inputs)
 
@@ -82,6 +82,12 @@ class ModelCalls:
 
         context.__call__ = not_compiled(wrap_and_watch)
         self._reporter.heartbeat_keys.append(_compiler_status)
+
+    def watch_compilations(self, callback: types.ModuleType) -> None:
+        """These run around a backward's lazy compilation too. Callbacks would not outlive `dynamo.reset`."""
+        handler, tracker = callback.CompilationCallbackHandler, self._tracker
+        patch(self._reporter, handler, "run_start_callbacks", lambda *_: tracker.begin_compiling())
+        patch(self._reporter, handler, "run_end_callbacks", lambda *_: tracker.end_compiling())
 
     def _watch_compiled(self, compiled: Any) -> Function | None:
         if not isinstance(compiled, types.FunctionType):

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from stepwatch.client.identity import identify
-from stepwatch.client.pytorch.description import engine
+from stepwatch.client.pytorch.description import engine, place
 from stepwatch.client.pytorch.description.optimizers import layers_of
 from stepwatch.client.pytorch.description.subject import Subject, groups_of, is_a
 
@@ -47,6 +47,7 @@ def model_parallelism(subject: Subject) -> dict[str, object]:
         sizes = engine.model_parallelism(subject.engine)
     else:
         sizes = {"tensor_parallel": _tensor_parallel(subject), "pipeline_parallel": subject.pipeline_ranks}
+        sizes.update(place.megatron_sizes())
     return {key: size for key, size in sizes.items() if size > 1}
 
 

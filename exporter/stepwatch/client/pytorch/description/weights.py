@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from stepwatch.client.pytorch.description.place import megatron_sizes
 from stepwatch.client.pytorch.description.subject import Subject, is_a
 
 
@@ -82,7 +83,7 @@ def _trained_elsewhere(subject: Subject) -> list[Weight]:
 def _holds_a_part(subject: Subject) -> bool:
     """Whether some weights have no size yet, or lie on other ranks with nothing here to say how many."""
     engine = subject.engine
-    if subject.pipeline_ranks > 1:
+    if subject.pipeline_ranks > 1 or megatron_sizes().get("pipeline_parallel", 1) > 1:
         return True
     if engine is not None and (
         getattr(engine, "num_stages", 1) > 1 or engine.mp_world_size > 1 or engine.has_moe_layers
