@@ -13,7 +13,7 @@ FUZZ_SECONDS ?= 120
 # Tests start hundreds of processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test gpu-wheels test-gpu bench fuzz accuracy lint docs dashboards
+.PHONY: demo test gpu-wheels test-gpu bench fuzz accuracy diagnosis lint docs dashboards
 
 demo: $(VENV)/.runtime
 	$(BIN)/stepwatch demo $(ARGS)
@@ -48,6 +48,9 @@ fuzz: $(VENV)/.fuzz
 
 accuracy: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.memory
+
+diagnosis: $(VENV)/.runtime
+	$(BIN)/python -m benchmarks.diagnosis $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

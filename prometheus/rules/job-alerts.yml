@@ -164,6 +164,39 @@ groups:
             Much of each step is the script's own code, outside the model. See what it does with py-spy top.
           runbook: docs/runbook.md#stepwatchuntrackedtime
 
+      - alert: StepwatchStageImbalance
+        expr: training_job_cause:stepwatch_finding:count{cause="stage_imbalance"}
+        for: 5m
+        keep_firing_for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: *ranks
+          description: >-
+            One pipeline stage has more work than the others. Move layers off it.
+          runbook: docs/runbook.md#stepwatchstageimbalance
+
+      - alert: StepwatchPipelineBubble
+        expr: training_job_cause:stepwatch_finding:count{cause="pipeline_bubble"}
+        for: 5m
+        keep_firing_for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: *ranks
+          description: >-
+            The pipeline's stages wait for each other. Use more micro-batches a step, or fewer stages.
+          runbook: docs/runbook.md#stepwatchpipelinebubble
+
+      - alert: StepwatchUnevenWork
+        expr: training_job_cause:stepwatch_finding:count{cause="uneven_work"}
+        for: 5m
+        keep_firing_for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: *ranks
+          description: >-
+            A different rank is slowest in each step. Group or pack sequences by length.
+          runbook: docs/runbook.md#stepwatchunevenwork
+
       - alert: StepwatchThrottled
         expr: training_job_cause:stepwatch_finding:count{cause="throttled"}
         for: 5m

@@ -34,6 +34,7 @@ groups:
         expr: max by (training_job, rank, instance) (stepwatch_step_work_seconds) and rank:stepwatch_rank_up:running
 
       # The lower median: of two ranks, the faster one sets the standard. Absent until every rank has a pace.
+      # Stages differ in their work and wait for each other, so a pipeline has no median and no verdict on pace.
       - record: training_job:stepwatch_step_work_seconds:median
         expr: |
           max by (training_job) (
@@ -43,6 +44,7 @@ groups:
           )
           and count by (training_job) (rank:stepwatch_step_work_seconds:running)
             == training_job:stepwatch_ranks_judged:count
+          unless on (training_job) stepwatch_pipeline_stages
 
       - record: rank:stepwatch_step_work_seconds:excess
         expr: |
@@ -55,7 +57,7 @@ groups:
         expr: |
           rank:stepwatch_step_work_seconds:excess
           > on (training_job) group_left () clamp_min(0.15 * training_job:stepwatch_step_work_seconds:median, 0.005)
-          >= on (training_job) group_left () 0.8 * max by (training_job) (rank:stepwatch_step_work_seconds:excess)
+          >= on (training_job) group_left () 0.5 * max by (training_job) (rank:stepwatch_step_work_seconds:excess)
           > 4 * sqrt(
             max by (training_job, rank, instance) (stepwatch_step_work_error_seconds) ^ 2
             + on (training_job) group_left () quantile by (training_job) (

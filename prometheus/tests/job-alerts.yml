@@ -10,6 +10,9 @@ tests:
       - {series: 'stepwatch_finding{training_job="j",rank="0",instance="a",cause="optimizer_bound"}', values: 1x9 stale}
       - {series: 'stepwatch_finding{training_job="j",rank="0",instance="a",cause="checkpoint_bound"}', values: 1x9 stale}
       - {series: 'stepwatch_finding{training_job="j",rank="0",instance="a",cause="gc_pauses"}', values: 1x9 stale}
+      - {series: 'stepwatch_finding{training_job="j",rank="0",instance="a",cause="uneven_work"}', values: 1x9 stale}
+      - {series: 'stepwatch_finding{training_job="j",rank="0",instance="a",cause="pipeline_bubble"}', values: 1x9 stale}
+      - {series: 'stepwatch_finding{training_job="j",rank="0",instance="a",cause="stage_imbalance"}', values: 1x9 stale}
       - {series: 'stepwatch_finding{training_job="j",rank="0",instance="a",cause="untracked_time"}', values: 1x9 stale}
       - {series: 'stepwatch_finding{training_job="j",rank="0",instance="a",cause="throttled"}', values: 1x9 stale}
       - {series: 'stepwatch_finding{training_job="j",rank="0",instance="a",cause="slowdown"}', values: 1x9 stale}
@@ -27,6 +30,9 @@ tests:
           - {labels: '{alertname="StepwatchOptimizerBound",cause="optimizer_bound",severity="warning"}', value: 1}
           - {labels: '{alertname="StepwatchCheckpointBound",cause="checkpoint_bound",severity="warning"}', value: 1}
           - {labels: '{alertname="StepwatchGcPauses",cause="gc_pauses",severity="warning"}', value: 1}
+          - {labels: '{alertname="StepwatchUnevenWork",cause="uneven_work",severity="warning"}', value: 1}
+          - {labels: '{alertname="StepwatchPipelineBubble",cause="pipeline_bubble",severity="warning"}', value: 1}
+          - {labels: '{alertname="StepwatchStageImbalance",cause="stage_imbalance",severity="warning"}', value: 1}
           - {labels: '{alertname="StepwatchUntrackedTime",cause="untracked_time",severity="warning"}', value: 1}
           - {labels: '{alertname="StepwatchThrottled",cause="throttled",severity="warning"}', value: 1}
           - {labels: '{alertname="StepwatchSlowdown",cause="slowdown",severity="warning"}', value: 1}
@@ -42,6 +48,9 @@ tests:
           - {labels: '{alertname="StepwatchOptimizerBound",cause="optimizer_bound",severity="warning"}', value: 1}
           - {labels: '{alertname="StepwatchCheckpointBound",cause="checkpoint_bound",severity="warning"}', value: 1}
           - {labels: '{alertname="StepwatchGcPauses",cause="gc_pauses",severity="warning"}', value: 1}
+          - {labels: '{alertname="StepwatchUnevenWork",cause="uneven_work",severity="warning"}', value: 1}
+          - {labels: '{alertname="StepwatchPipelineBubble",cause="pipeline_bubble",severity="warning"}', value: 1}
+          - {labels: '{alertname="StepwatchStageImbalance",cause="stage_imbalance",severity="warning"}', value: 1}
           - {labels: '{alertname="StepwatchUntrackedTime",cause="untracked_time",severity="warning"}', value: 1}
           - {labels: '{alertname="StepwatchThrottled",cause="throttled",severity="warning"}', value: 1}
           - {labels: '{alertname="StepwatchSlowdown",cause="slowdown",severity="warning"}', value: 1}
@@ -55,6 +64,9 @@ tests:
       - {alertname: StepwatchOptimizerBound, eval_time: 16m}
       - {alertname: StepwatchCheckpointBound, eval_time: 16m}
       - {alertname: StepwatchGcPauses, eval_time: 16m}
+      - {alertname: StepwatchUnevenWork, eval_time: 16m}
+      - {alertname: StepwatchPipelineBubble, eval_time: 16m}
+      - {alertname: StepwatchStageImbalance, eval_time: 16m}
       - {alertname: StepwatchUntrackedTime, eval_time: 16m}
       - {alertname: StepwatchThrottled, eval_time: 16m}
       - {alertname: StepwatchSlowdown, eval_time: 16m}

@@ -271,3 +271,22 @@ tests:
       - {series: 'stepwatch_step_least_wait_seconds{training_job="j",rank="1",instance="b"}', values: 0.004x2}
     promql_expr_test:
       - {expr: 'rank_cause:stepwatch_finding:merged', eval_time: 1m}
+
+  - name: the ranks of a pipeline are not compared
+    interval: 1m
+    input_series:
+      - {series: 'stepwatch_rank_up{training_job="j",rank="0",instance="a"}', values: 1x2}
+      - {series: 'stepwatch_rank_up{training_job="j",rank="1",instance="b"}', values: 1x2}
+      - {series: 'stepwatch_world_size{training_job="j",instance="a"}', values: 2x2}
+      - {series: 'stepwatch_step_work_seconds{training_job="j",rank="0",instance="a"}', values: 1x2}
+      - {series: 'stepwatch_step_wait_seconds{training_job="j",rank="0",instance="a"}', values: 1x2}
+      - {series: 'stepwatch_step_work_error_seconds{training_job="j",rank="0",instance="a"}', values: 0.001x2}
+      - {series: 'stepwatch_step_least_wait_seconds{training_job="j",rank="0",instance="a"}', values: 1x2}
+      - {series: 'stepwatch_step_work_seconds{training_job="j",rank="1",instance="b"}', values: 2x2}
+      - {series: 'stepwatch_step_wait_seconds{training_job="j",rank="1",instance="b"}', values: 0x2}
+      - {series: 'stepwatch_step_work_error_seconds{training_job="j",rank="1",instance="b"}', values: 0.001x2}
+      - {series: 'stepwatch_step_least_wait_seconds{training_job="j",rank="1",instance="b"}', values: 0x2}
+      - {series: 'stepwatch_pipeline_stages{training_job="j",instance="a"}', values: 2x2}
+    promql_expr_test:
+      - {expr: 'rank_cause:stepwatch_finding:merged', eval_time: 1m}
+      - {expr: 'training_job:stepwatch_least_wait:ratio', eval_time: 1m}

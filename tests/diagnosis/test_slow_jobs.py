@@ -91,14 +91,16 @@ def test_records_that_arrive_in_one_burst_are_judged():
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_uneven_steps_raise_nothing(seed):
+def test_steps_of_random_length_are_at_most_uneven_work(seed):
     noise = random.Random(seed)
 
     def phases(*_):
         load = noise.uniform(0.5, 1.5)
         return {"forward": 0.15 * load, "backward": 0.3 * load}
 
-    assert Simulation(2 + seed).train(8 * WINDOW, phases).moments == []
+    job = Simulation(2 + seed).train(8 * WINDOW, phases)
+    # Two ranks lose 13% of their time to this, three 18% and four 21%.
+    assert job.moments == ([job.on_every_rank("uneven_work")] if seed else [])
 
 
 @pytest.mark.parametrize(

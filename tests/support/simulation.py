@@ -31,8 +31,9 @@ def on_ranks(*ranks, **phases):
 
 
 class Simulation:
-    def __init__(self, ranks=2, here=None, description=None, has_gpus=True, **config):
-        """`here` lists the ranks that this node sees."""
+    def __init__(self, ranks=2, here=None, description=None, has_gpus=True, stages=None, **config):
+        """`here` lists the ranks that this node sees, and `stages` gives each rank's pipeline stage."""
+        self.places = {rank: {"pipeline": stage} for rank, stage in enumerate(stages or ())}
         self.node, self.size, self.description = Node(**config), ranks, description
         self.node.devices = DeviceSnapshot(nvml_up=True, gpus=tuple(map(h200, range(ranks))))
         self.here = list(here or range(ranks))
@@ -45,7 +46,15 @@ class Simulation:
     def launch(self, attempt, **keys):
         keys |= {"world_size": self.size, "attempt": attempt, "description": self.description}
         self.links = {
-            rank: self.node.connect(hello("job", rank, gpu=f"GPU-{rank}" if self.has_gpus else None, **keys))
+            rank: self.node.connect(
+                hello(
+                    "job",
+                    rank,
+                    gpu=f"GPU-{rank}" if self.has_gpus else None,
+                    coordinates=self.places.get(rank),
+                    **keys,
+                )
+            )
             for rank in self.here
         }
 

@@ -229,9 +229,10 @@ def _rank(rank: RankView) -> document.Rank:
 
 def _lost_seconds(totals: Totals) -> dict[str, float]:
     lost = dict(totals.lost_seconds)
-    if early := min(totals.early_straggler_seconds, lost.get("communication", 0.0)):
-        lost["communication"] -= early
-        lost["straggler"] += early
+    for cause, seconds in totals.early_seconds.items():
+        if early := min(seconds, lost.get("communication", 0.0)):
+            lost["communication"] -= early
+            lost[cause] = lost.get(cause, 0.0) + early
     return lost
 
 

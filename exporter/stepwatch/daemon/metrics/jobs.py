@@ -23,6 +23,11 @@ JOBS = Scope[JobView](
             lambda j: j.world_size,
         ),
         Family(
+            "pipeline_stages",
+            "Stages of the job's pipeline. Absent for a job that has none.",
+            lambda j: stages if (stages := j.expectation.spec.mesh.pipeline) > 1 else None,
+        ),
+        Family(
             "memory_predicted_peak_bytes",
             "Predicted peak tensor memory on each GPU. Absent without an architecture and a batch shape.",
             _of_peak(lambda peak: peak.allocated_bytes),

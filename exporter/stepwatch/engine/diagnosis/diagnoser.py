@@ -10,16 +10,18 @@ from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
 from stepwatch.devices.reading import DeviceSnapshot, GpuReading
+from stepwatch.engine.diagnosis.blame import blame_waits
 from stepwatch.engine.diagnosis.facts import JobFacts, RankFacts
 from stepwatch.engine.diagnosis.failures import Failures
 from stepwatch.engine.diagnosis.finding import CRITICAL, OUTLASTS_ITS_JOB
 from stepwatch.engine.diagnosis.gpu_histories import GpuHistories
 from stepwatch.engine.diagnosis.history import History
 from stepwatch.engine.diagnosis.hysteresis import RAISE_AFTER, HeldFindings
-from stepwatch.engine.diagnosis.pace import Pace, WaitOf, best_measure, is_measured, pace_of
+from stepwatch.engine.diagnosis.pace import Pace, WaitOf, best_measure, exposed_wait, is_measured, pace_of
 from stepwatch.engine.diagnosis.rules import JOB_RULES, RANK_RULES, stalls
 from stepwatch.engine.diagnosis.steady import steady_steps
 from stepwatch.engine.diagnosis.suspects import silent_ranks
+from stepwatch.engine.diagnosis.waits import waits_of
 from stepwatch.engine.state.budget import BLOCKS_A_SLICE
 from stepwatch.engine.state.job import Job
 from stepwatch.engine.state.rank import Moment, Rank
@@ -40,6 +42,7 @@ class RankDiagnosis:
     subject: object = None  # the attempt and the job keys that `history` is about
     pace: Pace | None = None
     stalled_rounds: int = 0
+    stalled_since: float | None = None
     is_silent: bool = False  # stalled on a GPU, and its last heartbeat is stale
     watts: float | None = None  # its share of its GPU's mean power
     ended_in_hang_of: int | None = None
@@ -125,17 +128,21 @@ class Diagnoser:
             if wait_of and facts.rank in job.unjudged:
                 self._attempt("pace", self._measure_pace, whole, facts, wait_of)
                 yield
+        if wait_of is exposed_wait:
+            self._attempt("pace", _split_waits, whole)
         self._attempt("stalls", self._find_stalls, whole, is_last)
         for cause, job_rule in JOB_RULES.items():
             for number, finding in (self._attempt(cause, job_rule, whole) or {}).items():
                 by_rank[number].found[cause] = finding
                 whole.found.add(cause)
-        self._attempt("accounts", _blame_stragglers, whole)
         clock = self._registry.clock
         for facts in by_rank.values():
             for cause, rank_rule in RANK_RULES.items():
                 if found := self._attempt(cause, rank_rule, facts, whole):
                     facts.found[cause] = found
+            yield
+        self._attempt("accounts", blame_waits, whole)
+        for facts in by_rank.values():
             now = Moment(facts.now, clock.timestamp() - (clock.now() - facts.now))
             if is_last:
                 self._raise_at_once(facts, now, may_reconnect)
@@ -178,6 +185,7 @@ class Diagnoser:
         diagnosis.pace = None
         if facts.steady and facts.latest:
             pace, latest = pace_of(facts.steady, wait_of), pace_of(facts.latest, wait_of)
+            facts.history.delays.follow(facts.steady, wait_of)
             job.paces[number], job.latest_paces[number] = pace, latest
             diagnosis.pace = pace if is_measured(facts.steady, wait_of) else None
 
@@ -189,6 +197,7 @@ class Diagnoser:
             diagnosis.stalled_rounds = rounds if stalls.is_stalled(facts, held_until) else 0
             if diagnosis.is_stalled:
                 stalled.add(number)
+            _note_pause(diagnosis, facts.rank)
         silent = silent_ranks([job.ranks[number].rank for number in stalled], self._registry.clock.now())
         for facts in job.all_ranks.values():
             self.of(facts.rank).is_silent = facts.rank in silent and facts.rank.gpu is not None
@@ -224,17 +233,23 @@ def _read_window(facts: RankFacts, is_last: bool) -> None:
         facts.steady, facts.latest = steady, steady.latest(length / 2)
 
 
-def _blame_stragglers(job: JobFacts) -> None:
-    """For what the other ranks wait beyond the stragglers' own wait."""
-    paces = job.latest_paces
-    stragglers = (number for number, facts in job.ranks.items() if "straggler" in facts.found)
-    unavoidable = min((paces[number].wait for number in stragglers), default=math.inf)
-    can_compare = all(number in paces for number, facts in job.ranks.items() if facts.rank.peer)
-    for number, facts in job.ranks.items():
-        if number in paces and paces[number].wait > unavoidable:
-            facts.rank.accounts.blame_straggler(1 - unavoidable / paces[number].wait)
-        else:
-            facts.rank.accounts.blame_straggler(0.0 if can_compare and number in paces else None)
+def _note_pause(diagnosis: RankDiagnosis, rank: Rank) -> None:
+    """Remembers a stall from which the same attempt went on."""
+    since = diagnosis.stalled_since
+    diagnosis.stalled_since = rank.moved_at if diagnosis.is_stalled else None
+    if since is None or diagnosis.is_stalled or rank.status != "running":
+        return
+    if rank.began_at <= since < rank.moved_at and rank.resumed_at < since:
+        pauses = diagnosis.history.pauses
+        pauses[:] = [*pauses, rank.moved_at - since][-stalls.PAUSES_KEPT :]
+
+
+def _split_waits(job: JobFacts) -> None:
+    if job.stages and len(job.paces) >= max(job.world_size, len(job.ranks)):
+        busiest = max(job.stages.values(), key=lambda stage: job.paces[stage.usual].work)
+        ranks = [job.ranks[number] for number in busiest.ranks]
+        steadies = [facts.steady for facts in ranks if facts.steady]
+        job.waits = waits_of(steadies, ranks[0].expectation.spec, job.stage_count)
 
 
 def _latest_launch(by_rank: Mapping[int, RankFacts]) -> dict[int, RankFacts]:

@@ -3,14 +3,18 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from statistics import fmean
 
 from stepwatch.config import Config
+from stepwatch.engine.diagnosis.delays import Recurrence, recurrence
 from stepwatch.engine.diagnosis.finding import Cause, Finding
 from stepwatch.engine.diagnosis.gpu_history import GpuHistory
 from stepwatch.engine.diagnosis.history import History
 from stepwatch.engine.diagnosis.memory_use import MemoryUse, memory_use
 from stepwatch.engine.diagnosis.pace import Pace
+from stepwatch.engine.diagnosis.stages import Stage
 from stepwatch.engine.diagnosis.steady import Steady
+from stepwatch.engine.diagnosis.waits import Waits
 from stepwatch.engine.state.job import Expectation
 from stepwatch.engine.state.rank import Rank
 
@@ -53,6 +57,8 @@ class JobFacts:
     latest_paces: dict[int, Pace] = field(default_factory=dict)
     stalled: set[int] = field(default_factory=set)  # with no excuse
     found: set[Cause] = field(default_factory=set)  # on any rank, by the rules that compare ranks
+    waits: Waits | None = None  # known when every rank is in view and names its waits
+    in_turn: set[Cause] = field(default_factory=set)  # found to hold up one rank after another
 
     @property
     def is_whole(self) -> bool:
@@ -61,3 +67,56 @@ class JobFacts:
     @cached_property
     def unthrottled_rank(self) -> RankFacts | None:
         return next((f for f in self.ranks.values() if f.latest and f.gpu and not f.gpu.throttle), None)
+
+    @cached_property
+    def has_straggler(self) -> bool:
+        """Now or just before, so that the window may still hold its steps."""
+        return "straggler" in self.found or any("straggler" in facts.held for facts in self.ranks.values())
+
+    @cached_property
+    def stage_numbers(self) -> dict[int, int | None]:
+        """By rank."""
+        return {n: f.expectation.spec.mesh.stage_of(f.rank.coordinates) for n, f in self.ranks.items()}
+
+    @cached_property
+    def stage_count(self) -> int:
+        stated = max((facts.expectation.spec.pipeline_parallel for facts in self.ranks.values()), default=1)
+        return max(stated, len(set(self.stage_numbers.values()) - {None}))
+
+    @cached_property
+    def stages(self) -> dict[int, Stage]:
+        return self.stages_by(self.paces)
+
+    def stages_by(self, paces: Mapping[int, Pace]) -> dict[int, Stage]:
+        members: dict[int, list[int]] = {}
+        for number in paces:
+            if (stage := self.stage_numbers[number]) is not None:
+                members.setdefault(stage, []).append(number)
+        return {
+            stage: Stage.of(ranks, paces, self.ranks[ranks[0]].config.thresholds.straggler)
+            for stage, ranks in members.items()
+        }
+
+    @cached_property
+    def stage_work(self) -> dict[int, float]:
+        """Of each stage's healthy ranks. The loader and the collector have causes of their own."""
+        work = {}
+        for number, stage in self.stages.items():
+            ranks = [self.ranks[n] for n in stage.ranks if "straggler" not in self.ranks[n].found]
+            work[number] = fmean(map(self._model_work, ranks or [self.ranks[stage.usual]]))
+        return work
+
+    @cached_property
+    def recurring_stalls(self) -> dict[str, Recurrence]:
+        """Of the loader and of the collector, on whichever ranks."""
+        steady = next((facts.steady for facts in self.ranks.values() if facts.steady), None)
+        delays = [delay for facts in self.ranks.values() for delay in facts.history.delays.kept]
+        return {
+            phase: found
+            for phase in ("data", "gc")
+            if steady and (found := recurrence([each for each in delays if each.phase == phase], steady))
+        }
+
+    def _model_work(self, facts: RankFacts) -> float:
+        phases = facts.steady.phases if facts.steady else {}
+        return self.paces[facts.rank.number].work - phases.get("data", 0.0) - phases.get("gc", 0.0)

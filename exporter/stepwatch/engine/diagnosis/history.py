@@ -1,6 +1,7 @@
 """What an attempt was like before the window, in bounded memory."""
 
 import bisect
+import itertools
 import math
 from collections import deque
 from collections.abc import Mapping
@@ -8,11 +9,13 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import NamedTuple
 
+from stepwatch.engine.diagnosis.delays import Delays
 from stepwatch.engine.diagnosis.steady import Steady, quantile
 from stepwatch.engine.state.window import Slice
 
 BLOCK_OF_WINDOW, BLOCK_SLICES = 1 / 6, 3
 MAX_FLOORS = 96
+JITTER_BLOCKS = 30
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +25,7 @@ class Speed:
     step: float
     compute: float  # the whole step, for a trainer that names no phases
     tokens: float | None  # in a step, on average
+    samples: float | None
     phases: Mapping[str, float]  # on average
 
     @classmethod
@@ -33,12 +37,14 @@ class Speed:
                 ((each.compute_seconds or each.training_seconds) / each.steps for each in slices), level
             ),
             sum(each.counts.get("tokens", 0) for each in slices) / steady.steps or None,
+            sum(each.counts.get("samples", 0) for each in slices) / steady.steps or None,
             steady.phases,
         )
 
     def load_over(self, other: "Speed") -> float:
-        """How much longer a step may take for holding more tokens."""
-        return max(1.0, self.tokens / other.tokens) if self.tokens and other.tokens else 1.0
+        """How much longer a step may take for holding more tokens or samples."""
+        loads = (self.tokens, other.tokens), (self.samples, other.samples)
+        return max([1.0, *(now / before for now, before in loads if now and before)])
 
 
 class Floor(NamedTuple):
@@ -56,6 +62,9 @@ class History:
     def __init__(self) -> None:
         self.usual: Speed | None = None  # the lower quartile of the blocks
         self.usual_until = math.inf  # when the first block ended
+        self.jitter = 0.0  # the median change in step time from one block to the next
+        self.delays = Delays()
+        self.pauses: list[float] = []  # the last stalls that ended by themselves, in seconds
         self.floors: list[Floor] = []
         self.highest_floor = 0.0
         self._blocks: deque[Speed] = deque()
@@ -82,6 +91,9 @@ class History:
         self._blocks.append(speed)
         while len(self._blocks) > most_blocks:
             self._blocks.popleft()
+        if len(self._blocks) > BLOCK_SLICES:
+            newest = itertools.islice(reversed(self._blocks), JITTER_BLOCKS)
+            self.jitter = quantile([abs(a.step - b.step) for a, b in itertools.pairwise(newest)], 0.5)
         self.usual = sorted(self._blocks, key=lambda block: block.step)[(len(self._blocks) - 1) // 4]
 
     def _add_floor(self, floor: Floor) -> None:

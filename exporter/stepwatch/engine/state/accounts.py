@@ -29,7 +29,7 @@ LOSSES = (
     "other",
 )
 # Few jobs have these, so each takes a series only once it has cost time.
-RARE_LOSSES = ("compile", "generation")
+RARE_LOSSES = ("compile", "generation", "stage_imbalance", "pipeline_bubble", "uneven_work")
 
 
 class MfuBasis(NamedTuple):
@@ -54,8 +54,8 @@ class Totals:
     model_flop: float | None = None
     peak_flop: float | None = None  # what the GPU could have done in the same time
     energy_joules: float | None = None
-    # Booked as communication before a straggler could be named. A counter cannot give it back.
-    early_straggler_seconds: float = 0.0
+    # Booked as communication before its cause could be named. A counter cannot give it back.
+    early_seconds: Mapping[str, float] = field(default_factory=dict)
 
 
 class _Outage(NamedTuple):
@@ -66,8 +66,9 @@ class _Outage(NamedTuple):
 class TimeAccounts:
     def __init__(self) -> None:
         self.mfu_basis: MfuBasis | None = None
-        self._straggler_share: float | None = None  # of the wait; None until the ranks can be compared
-        self._unjudged_wait = self._early_straggler = 0.0
+        self._wait_shares: Mapping[str, float] | None = None  # None until the ranks can be compared
+        self._unjudged_wait = 0.0
+        self._early: dict[str, float] = {}
         self._unseen_wait = 0.0  # in a hello's totals, and not yet booked
         self._warm_up_wall = self._warm_up_productive = 0.0
         self._metered_seconds = 0.0
@@ -93,7 +94,7 @@ class TimeAccounts:
             del lost["communication"], lost["straggler"]  # a wait inside a graph is unknown, not 0
         wall = sum(self._seconds.values())
         return Totals(
-            wall, self._seconds[PRODUCTIVE], lost, model_flop, peak_flop, self._energy, self._early_straggler
+            wall, self._seconds[PRODUCTIVE], lost, model_flop, peak_flop, self._energy, dict(self._early)
         )
 
     @property
@@ -113,11 +114,12 @@ class TimeAccounts:
         self._energy = (self._energy or 0.0) + watts * seconds
         self._metered_seconds += seconds
 
-    def blame_straggler(self, share: float | None) -> None:
-        """For that share of the wait from now on, and of the wait while nobody could tell."""
-        self._straggler_share = share
-        if share is not None:
-            self._early_straggler += share * self._unjudged_wait
+    def blame(self, shares: Mapping[str, float] | None) -> None:
+        """Each account takes its share of the wait from now on, and of the wait while nobody could tell."""
+        self._wait_shares = shares
+        if shares is not None and self._unjudged_wait:
+            for account, share in shares.items():
+                self._early[account] = self._early.get(account, 0.0) + share * self._unjudged_wait
             self._unjudged_wait = 0.0
 
     def add_unseen_wait(self, seconds: float) -> None:
@@ -133,7 +135,7 @@ class TimeAccounts:
         self._outage = self._outage or _Outage(at, was_clean)
         self._redo_until = max(self._redo_until, self._last_step)
         self._booked, self._booked_until = {}, 0.0
-        self._straggler_share, self._unjudged_wait, self._unseen_wait = None, 0.0, 0.0
+        self._wait_shares, self._unjudged_wait, self._unseen_wait = None, 0.0, 0.0
 
     def settle(self, attempt: Tally, warm_up: Tally, step_number: int | None, trains_since: float) -> None:
         """Books what the attempt has reported since the last call. `warm_up` is its first part."""
@@ -177,10 +179,13 @@ class TimeAccounts:
             self._unseen_wait -= unseen
             new["communication"] -= unseen
             new["other"] = new.get("other", 0.0) + unseen
-        if self._straggler_share is None:
+        if self._wait_shares is None:
             self._unjudged_wait += new.get("communication", 0.0)
         else:
-            _move(new, "communication", "straggler", self._straggler_share)
+            wait = new.get("communication", 0.0)
+            for account, share in self._wait_shares.items() if wait else ():
+                new[account] = new.get(account, 0.0) + wait * share
+                new["communication"] = max(0.0, new["communication"] - wait * share)
 
     def _end_outage(self, outage: _Outage, resumed_from: int, trains_since: float) -> None:
         if outage.was_clean and resumed_from <= 0:

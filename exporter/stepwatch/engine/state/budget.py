@@ -5,12 +5,12 @@ import re
 from dataclasses import dataclass
 
 # Of one sum of records, and what a phase and an operation add to it.
-TALLY_BYTES, PHASE_BYTES, OPERATION_BYTES = 1300, 70, 400
+TALLY_BYTES, PHASE_BYTES, OPERATION_BYTES = 1410, 70, 400
 # A slice of the window comes with three blocks of the longer history, which holds no operations.
 BLOCKS_A_SLICE, BLOCK_BYTES = 3, 330
 TALLIES = 6  # of a rank and its snapshot, beside the window
 RANK_BYTES = 12_000  # its other objects, with a few findings
-UNFOLDED_BYTES = 16_000  # its connection, checkpoints and memory floors
+UNFOLDED_BYTES = 18_000  # its connection, checkpoints, delays and memory floors
 JOB_BYTES = 16_000  # with its prediction
 RANK_SERIES, SERIES_BYTES = 55, 70
 SCRAPE_COPIES = 3  # the body, and two on their way to the socket

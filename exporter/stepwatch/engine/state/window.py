@@ -20,14 +20,18 @@ class Slice(Tally):
 
     __slots__ = (
         "attempt_seconds",
+        "data_by_wait",
         "ended_at",
+        "gc_by_wait",
         "is_warm_up",
         "least_memory",
         "least_wait",
         "opened_at",
+        "records",
         "started_at",
         "training_seconds",
         "wait_seconds",
+        "work_by_wait",
     )
 
     def __init__(self, now: float, first_seconds: float, is_warm_up: bool) -> None:
@@ -40,6 +44,9 @@ class Slice(Tally):
         self.wait_seconds = 0.0  # exposed communication, which every round reads
         self.least_wait = math.inf  # of any record, a step
         self.least_memory: float | None = None
+        # Products, summed over the records with steps. They keep how the steps differed, once merged.
+        self.records = 0
+        self.work_by_wait = self.data_by_wait = self.gc_by_wait = 0.0
 
     def take(self, record: Record) -> None:
         self.add(record)
@@ -49,14 +56,24 @@ class Slice(Tally):
             self.training_seconds += record.seconds - aside
         wait = phases.get("communication", 0.0)
         self.wait_seconds += wait
-        if record.steps and wait / record.steps < self.least_wait:
-            self.least_wait = wait / record.steps
+        if record.steps:
+            self.records += 1
+            if (each := wait / record.steps) < self.least_wait:
+                self.least_wait = each
+            if each:
+                self.work_by_wait += (record.seconds - aside - wait) * each
+                self.data_by_wait += phases.get("data", 0.0) * each
+                self.gc_by_wait += phases.get("gc", 0.0) * each
         if record.memory:
             self._lower_memory(record.memory.allocated or record.memory.peak_allocated)
 
     def extend(self, later: "Slice") -> None:
         self.absorb(later)
         self.wait_seconds += later.wait_seconds
+        self.records += later.records
+        self.work_by_wait += later.work_by_wait
+        self.data_by_wait += later.data_by_wait
+        self.gc_by_wait += later.gc_by_wait
         self.training_seconds += later.training_seconds
         self.ended_at, self.attempt_seconds = later.ended_at, later.attempt_seconds
         self.least_wait = min(self.least_wait, later.least_wait)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 from stepwatch.engine.diagnosis.facts import JobFacts, RankFacts
 from stepwatch.engine.diagnosis.finding import Cause, Finding
-from stepwatch.engine.diagnosis.rules import gpus, lost, memory, peers, phases, stalls
+from stepwatch.engine.diagnosis.rules import balance, gpus, lost, memory, peers, phases, stalls
 
 JobRule = Callable[[JobFacts], Mapping[int, Finding]]  # by rank
 RankRule = Callable[[RankFacts, JobFacts], Finding | None]
@@ -18,13 +18,16 @@ JOB_RULES: dict[Cause, JobRule] = {
     "hang": stalls.hangs,
     "rank_lost": lost.lost_ranks,
     "straggler": peers.stragglers,
+    "stage_imbalance": balance.stage_imbalance,
+    "uneven_work": balance.uneven_work,
+    "pipeline_bubble": balance.pipeline_bubble,
     "communication_bound": peers.communication_bound,
 }
 RANK_RULES: dict[Cause, RankRule] = {
     "out_of_memory": _alone(memory.out_of_memory),
     "gpu_fault": _alone(gpus.gpu_fault),
-    "input_bound": _alone(phases.input_bound),
-    "gc_pauses": _alone(phases.gc_pauses),
+    "input_bound": phases.input_bound,
+    "gc_pauses": phases.gc_pauses,
     "optimizer_bound": _alone(phases.optimizer_bound),
     "untracked_time": phases.untracked_time,
     "checkpoint_bound": _alone(phases.checkpoint_bound),

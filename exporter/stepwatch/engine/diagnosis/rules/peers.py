@@ -2,57 +2,73 @@
 
 import math
 from collections.abc import Mapping
+from statistics import fmean
 
 from stepwatch.engine.diagnosis import wording
+from stepwatch.engine.diagnosis.delays import recurrence
 from stepwatch.engine.diagnosis.facts import LEAST_COST_SECONDS, JobFacts, RankFacts
 from stepwatch.engine.diagnosis.finding import Finding
 from stepwatch.engine.diagnosis.pace import Pace
 from stepwatch.engine.diagnosis.rules.phases import COLLECTOR_ADVICE, LOADER_ADVICE
+from stepwatch.engine.diagnosis.stages import STANDARD_ERRORS, Stage
 from stepwatch.engine.scores import bus_bandwidths
 from stepwatch.engine.state.tally import Tally
 from stepwatch.status.words import duration, size
+from stepwatch.status.words import number as figure
 
-STANDARD_ERRORS = 4
-NEAR_THE_WORST = 0.75  # of its excess
+NEAR_THE_WORST = 0.5  # of its excess
+BY_CHANCE = 0.005  # that delays which strike any rank would all have struck the same few
+OF_THE_SUSPECTS = 0.25  # the most that their peers may be delayed
+_OWN_WORK_ADVICE = (
+    "Look for work that only this rank does, longer inputs, or another process on its GPU or CPUs."
+)
 
 
 def stragglers(job: JobFacts) -> dict[int, Finding]:
-    """The newest steps show a change soonest, and the whole window shows an occasional delay."""
-    return _stragglers(job, job.latest_paces) or _stragglers(job, job.paces)
+    """The newest steps show a change soonest, the window a frequent delay, and the history a rare one."""
+    for paces, stages in ((job.latest_paces, job.stages_by(job.latest_paces)), (job.paces, job.stages)):
+        busiest = max((paces[stage.usual].work for stage in stages.values()), default=0.0)
+        if found := {n: f for s in stages.values() for n, f in _slow(job, paces, s, busiest).items()}:
+            return found
+    return {n: f for stage in job.stages.values() for n, f in _often_late(job, stage).items()}
 
 
 def communication_bound(job: JobFacts) -> dict[int, Finding]:
-    if "straggler" in job.found:
+    if "straggler" in job.found or job.waits is None:
         return {}
-    return _communication_bound(job, job.latest_paces) or _communication_bound(job, job.paces)
+    most = job.waits.transfer
+    if job.stage_count == 1:  # the newest steps may wait longer than the window's
+        most = max(most, fmean(pace.wait for pace in job.latest_paces.values()) - job.waits.turns)
+    return _communication_bound(job, job.latest_paces, most) or _communication_bound(job, job.paces, most)
 
 
-def _stragglers(job: JobFacts, paces: Mapping[int, Pace]) -> dict[int, Finding]:
-    """The slowest rank, and any as slow, if the others' wait matches its extra work."""
-    if len(paces) < 2:
-        return {}
-    ordered = sorted(paces, key=lambda number: paces[number].work)
-    middle = ordered[(len(ordered) - 1) // 2]
-    usual, worst_excess = paces[middle], paces[ordered[-1]].work - paces[middle].work
+def _slow(job: JobFacts, paces: Mapping[int, Pace], stage: Stage, busiest: float) -> dict[int, Finding]:
+    """The slowest rank, and any nearly as slow, if the others' wait matches its extra work.
+
+    `busiest` is the usual work of the heaviest stage. A rank that is done before that holds nobody up.
+    """
+    usual = paces[stage.usual]
+    worst_excess = max(paces[number].work for number in stage.ranks) - usual.work
     found = {}
-    for number, pace in paces.items():
-        facts, excess = job.ranks[number], pace.work - usual.work
+    for number in stage.ranks:
+        facts, pace = job.ranks[number], paces[number]
+        excess = pace.work - usual.work
         bar = max(
             facts.config.thresholds.straggler * usual.work,
             LEAST_COST_SECONDS,
-            STANDARD_ERRORS * math.hypot(pace.work_error, usual.work_error),
+            STANDARD_ERRORS * math.hypot(pace.work_error, max(usual.work_error, stage.error)),
             NEAR_THE_WORST * worst_excess,
         )
-        is_waited_for = usual.wait - pace.wait >= excess / 2
+        is_waited_for = usual.wait - pace.wait >= excess / 2 and pace.work - busiest >= excess / 4
         # A rank that waits long itself may be waiting for a slower one on another node.
         is_last = len(paces) >= job.world_size or pace.wait < excess / 2
         if excess > facts.bar("straggler", bar) and is_waited_for and is_last:
-            why, advice = _why_slow(facts, job.ranks[middle], excess)
-            cost = excess / (pace.work + pace.wait)
+            why, advice = _why_slow(facts, job.ranks[stage.usual], excess)
+            cost = (pace.work - busiest) / (pace.work + pace.wait)
             found[number] = Finding(
                 "straggler",
-                f"It works {duration(pace.work)} a step against {duration(usual.work)} on rank {middle}. "
-                f"The others wait for it, which costs the job {cost:.0%} "
+                f"It works {duration(pace.work)} a step against {duration(usual.work)} "
+                f"on rank {stage.usual}. The others wait for it, which costs the job {cost:.0%} "
                 f"of its time.{why}",
                 advice,
                 cost=cost,
@@ -60,12 +76,55 @@ def _stragglers(job: JobFacts, paces: Mapping[int, Pace]) -> dict[int, Finding]:
     return found
 
 
-def _communication_bound(job: JobFacts, paces: Mapping[int, Pace]) -> dict[int, Finding]:
+def _often_late(job: JobFacts, stage: Stage) -> dict[int, Finding]:
+    """Ranks whose delays recur, while their peers have too few for that to be chance."""
+    ranks = [job.ranks[number] for number in stage.ranks]
+    habits = {
+        facts.rank.number: habit
+        for facts in ranks
+        if facts.steady
+        and (habit := recurrence(facts.history.delays.kept, facts.steady))
+        and habit.share > facts.bar("straggler", facts.config.thresholds.straggler) / 2
+    }
+    if not 0 < len(habits) < len(ranks):
+        return {}
+    delays = [delay for habit in habits.values() for delay in habit.delays]
+    since, least = min(delays).ended_at, min(habit.seconds for habit in habits.values()) / 2
+    others = sum(
+        delay.ended_at >= since and delay.seconds >= least
+        for facts in ranks
+        if facts.rank.number not in habits
+        for delay in facts.history.delays.kept
+    )
+    count = sum(delay.seconds >= least for delay in delays)
+    part = len(habits) / len(ranks)
+    ways = math.comb(len(ranks), len(habits)) * math.comb(count + others, others)
+    is_chance = math.log(ways) + count * math.log(part) > math.log(BY_CHANCE)
+    first = job.ranks[next(iter(habits))]
+    together = first.steady and recurrence(delays, first.steady)
+    if is_chance or others > OF_THE_SUSPECTS * count or not together:
+        return {}
+    if together.share <= first.bar("straggler", first.config.thresholds.straggler):
+        return {}
+    found = {}
+    for number, habit in habits.items():
+        phase = max(habit.delays, key=lambda delay: delay.seconds).phase
+        found[number] = Finding(
+            "straggler",
+            f"About every {duration(habit.period)} it is {duration(habit.seconds)} late, in {phase}. "
+            f"The others wait for it, which costs the job {habit.share:.0%} of its time.",
+            {"data": LOADER_ADVICE, "gc": COLLECTOR_ADVICE}.get(phase, _OWN_WORK_ADVICE),
+            cost=habit.share,
+        )
+    return found
+
+
+def _communication_bound(job: JobFacts, paces: Mapping[int, Pace], most: float) -> dict[int, Finding]:
     """Even the last rank to arrive waits. Only a daemon that sees every rank can know that."""
     least_waits = [pace.least_wait for pace in paces.values() if pace.least_wait is not None]
     if len(least_waits) < max(job.world_size, len(job.ranks), 1):
         return {}
-    transfer, found = min(least_waits), {}
+    transfer, found = min(most, *least_waits), {}
     for number, pace in paces.items():
         facts, share = job.ranks[number], transfer / (pace.work + pace.wait or math.inf)
         bar = facts.bar("communication_bound", facts.config.thresholds.communication_share)
@@ -96,10 +155,18 @@ def _why_slow(facts: RankFacts, peer: RankFacts, excess: float) -> tuple[str, st
             f" Its GPU is throttled ({wording.reasons(facts.gpu.throttle.reasons)}).",
             "Check that GPU's cooling and power, or move the rank to another.",
         )
+    tokens, usual_tokens = _tokens_a_step(facts), _tokens_a_step(peer)
+    has_more = tokens and usual_tokens and tokens > (1 + facts.config.thresholds.straggler) * usual_tokens
     return (
-        f" It spends {longer} longer in {phase}." if is_clear else "",
-        "Look for work that only this rank does, longer inputs, or another process on its GPU or CPUs.",
+        (f" It spends {longer} longer in {phase}." if is_clear else "")
+        + (f" Its steps hold {figure(tokens)} tokens against {figure(usual_tokens)}." if has_more else ""),
+        _OWN_WORK_ADVICE,
     )
+
+
+def _tokens_a_step(facts: RankFacts) -> float:
+    latest = facts.latest
+    return sum(piece.counts.get("tokens", 0) for piece in latest.slices) / latest.steps if latest else 0.0
 
 
 def _busiest_collective(facts: RankFacts) -> str:

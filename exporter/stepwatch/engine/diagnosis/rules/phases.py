@@ -5,6 +5,7 @@ from stepwatch.engine.diagnosis.facts import LEAST_COST_SECONDS, JobFacts, RankF
 from stepwatch.engine.diagnosis.finding import Cause, Finding
 from stepwatch.engine.diagnosis.history import Speed
 from stepwatch.engine.diagnosis.pace import collective_time
+from stepwatch.engine.diagnosis.rules.balance import turns_cost
 from stepwatch.engine.diagnosis.steady import Cost, quantile
 from stepwatch.status.words import duration
 
@@ -16,18 +17,23 @@ COLLECTOR_ADVICE = (
     "Call gc.freeze() after set-up, or gc.disable() and then gc.collect() at the same step on every rank."
 )
 ENOUGH_TO_COMPARE = 5  # slices
+JITTERS = 3  # by which steps of random length may be slower for a while
 
 
-def input_bound(facts: RankFacts) -> Finding | None:
+def input_bound(facts: RankFacts, job: JobFacts) -> Finding | None:
+    if in_turn := _stalls_in_turn(facts, job, "data", "A loader", LOADER_ADVICE):
+        return in_turn
     if (cost := _cost_over_bar(facts, "data")) is None:
-        return None
+        return _recurring_stalls(facts, job, "data", "A loader", LOADER_ADVICE)
     evidence = f"Waiting for data takes {_told(cost)}.{_gpu_use(facts)}"
     return Finding("input_bound", evidence, LOADER_ADVICE, cost=cost.share)
 
 
-def gc_pauses(facts: RankFacts) -> Finding | None:
+def gc_pauses(facts: RankFacts, job: JobFacts) -> Finding | None:
+    if in_turn := _stalls_in_turn(facts, job, "gc", "Garbage collection", COLLECTOR_ADVICE):
+        return in_turn
     if (cost := _cost_over_bar(facts, "gc")) is None:
-        return None
+        return _recurring_stalls(facts, job, "gc", "Garbage collection", COLLECTOR_ADVICE)
     return Finding("gc_pauses", f"Garbage collection takes {_told(cost)}.", COLLECTOR_ADVICE, cost=cost.share)
 
 
@@ -97,14 +103,15 @@ def slowdown(facts: RankFacts, job: JobFacts) -> Finding | None:
     fastest = Speed.of(latest, 0.25)
     allowed = usual.step * fastest.load_over(usual)
     bar = facts.bar("slowdown", facts.config.thresholds.slowdown)
-    if fastest.step - allowed <= max(bar * allowed, LEAST_COST_SECONDS) or not allowed:
+    noise = JITTERS * facts.history.jitter
+    if fastest.step - allowed <= max(bar * allowed, LEAST_COST_SECONDS, noise) or not allowed:
         return None
     grown = max(latest.phases, key=lambda phase: latest.phases[phase] - usual.phases.get(phase, 0.0))
     limits = _limits(facts.config.thresholds)
-    waits_are_explained = not job.is_whole or bool(job.found & {"straggler", "communication_bound"})
+    waits_are_explained = not job.is_whole or bool(job.found - {"hang", "rank_lost"} or job.in_turn)
     if (
         "straggler" in facts.found
-        or "throttled" in facts.found
+        or facts.found.keys() & {"throttled", "stage_imbalance", "uneven_work", *job.in_turn}
         or (grown == "other" and "untracked_time" in facts.found)
         or (grown == "communication" and waits_are_explained)
         or (grown in limits and latest.cost_of(grown).share > limits[grown][1])
@@ -135,6 +142,38 @@ def _cost_over_bar(facts: RankFacts, phase: str) -> Cost | None:
     cost = facts.steady.cost_of(phase)
     is_over = cost.share > facts.bar(cause, threshold) and cost.seconds > facts.bar(cause, LEAST_COST_SECONDS)
     return cost if is_over else None
+
+
+def _stalls_in_turn(facts: RankFacts, job: JobFacts, phase: str, what: str, advice: str) -> Finding | None:
+    """Small on each rank, and yet costly to the job."""
+    if facts.steady is None or job.waits is None or job.waits.turns_phase != phase:
+        return None
+    cause, threshold = _limits(facts.config.thresholds)[phase]
+    own, step = facts.steady.phases.get(phase, 0.0), job.waits.step
+    share = min(threshold, facts.config.thresholds.uneven_share)
+    if not (seconds := turns_cost(facts, job, cause, share - own / step, LEAST_COST_SECONDS)):
+        return None
+    job.in_turn.add(cause)
+    cost = Cost((seconds + own) / step, seconds + own)
+    evidence = f"{what} stalls one rank after another. With the others' wait, it takes {_told(cost)}."
+    return Finding(cause, evidence, advice, cost=cost.share)
+
+
+def _recurring_stalls(facts: RankFacts, job: JobFacts, phase: str, what: str, advice: str) -> Finding | None:
+    """Too rare for one window to tell from a hiccup."""
+    if facts.steady is None or (habit := job.recurring_stalls.get(phase)) is None:
+        return None
+    cause, threshold = _limits(facts.config.thresholds)[phase]
+    if habit.share <= facts.bar(cause, threshold):
+        return None
+    if not any(d.phase == phase and d.seconds >= habit.seconds / 2 for d in facts.history.delays.kept):
+        return None
+    job.in_turn.add(cause)
+    evidence = (
+        f"{what} stalls the job for {duration(habit.seconds)} about every {duration(habit.period)}, "
+        f"which is {habit.share:.0%} of the time."
+    )
+    return Finding(cause, evidence, advice, cost=habit.share)
 
 
 def _told(cost: Cost) -> str:

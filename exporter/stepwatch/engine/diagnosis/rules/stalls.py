@@ -12,6 +12,7 @@ from stepwatch.status.words import counted, duration
 SLOW_PHASES = frozenset({"checkpoint", "evaluation", "compile"})
 GRACE = 6  # times the limit, in those phases and in warm-up
 USUAL_STEPS = 3
+OF_A_USUAL_PAUSE, PAUSES_KEPT = 1.5, 8
 GROUPS_TOLD = COUNTS_TOLD = 3
 _STACK_ADVICE = (
     "Take its stack with `py-spy dump`, check its GPU and storage, then restart from a checkpoint."
@@ -26,7 +27,9 @@ def hang_limit(facts: RankFacts) -> float:
     rank = facts.rank
     limit = max(facts.config.hang_after_seconds, USUAL_STEPS * (rank.window.usual_step_seconds() or 0))
     is_slow = rank.is_warming_up or rank.heartbeat.working_phase in SLOW_PHASES
-    return GRACE * limit if is_slow else limit
+    pauses = sorted(facts.history.pauses)
+    habitual = OF_A_USUAL_PAUSE * pauses[-2] if len(pauses) > 1 else 0.0  # one pause is no habit
+    return max(GRACE * limit if is_slow else limit, habitual)
 
 
 def held_until(job: JobFacts) -> float:

@@ -1,0 +1,1 @@
+"""How often the engine names the fault of a simulated job, and how often it cries wolf."""

@@ -1,0 +1,86 @@
+"""What the ranks of a whole job wait for, in seconds a step.
+
+In each step the last rank to arrive waits only for the transfer, or for the pipeline to fill. That is the
+floor. What its peers wait above it is for one another, as far as their own work varies enough to explain it.
+"""
+
+import math
+from dataclasses import dataclass
+from statistics import NormalDist, fmean
+from typing import NamedTuple
+
+from stepwatch.engine.diagnosis.steady import Steady, quantile
+from stepwatch.model.job import JobSpec
+
+MERGED_STEPS = 1.5  # a record, above which single steps are no longer seen
+HICCUPS, SLICES_WITH_HICCUPS = 2, 12
+OF_THE_MEAN_VARIANCE = 0.1
+
+
+class Swing(NamedTuple):
+    """The variance of a rank's work, and of two parts of it, that its own wait makes up for.
+
+    Lengths that change on all ranks at once add nothing to it, nor does a jittery network.
+    """
+
+    work: float
+    data: float
+    gc: float
+    wait: float  # the mean
+    usual_wait: float  # the same without hiccups
+    records: int
+
+    @classmethod
+    def of(cls, steady: Steady) -> "Swing":
+        slices, steps = steady.slices, steady.steps
+        waited, records = sum([p.wait_seconds for p in slices]), sum([p.records for p in slices])
+        wait, freedom = waited / steps, max(1, records - 1)
+        longest = sorted([(p.wait_seconds, p.steps) for p in slices])[-HICCUPS:]
+        left_out = longest if len(slices) >= SLICES_WITH_HICCUPS else longest[-1:] * (len(slices) > 1)
+        data, gc = (steady.phases.get(phase, 0.0) * waited for phase in ("data", "gc"))
+        return cls(
+            max(0.0, (steady.seconds - waited) * wait - sum([p.work_by_wait for p in slices])) / freedom,
+            max(0.0, data - sum([p.data_by_wait for p in slices])) / freedom,
+            max(0.0, gc - sum([p.gc_by_wait for p in slices])) / freedom,
+            wait,
+            (waited - sum(each for each, _ in left_out)) / (steps - sum(each for _, each in left_out)),
+            records,
+        )
+
+
+@dataclass(frozen=True)
+class Waits:
+    """Those of the busiest stage's ranks, which set the pace."""
+
+    step: float
+    turns: float  # for whichever rank is slowest in that step
+    turns_phase: str | None  # `data` or `gc`, if it makes most of the difference
+    is_shared: bool  # most ranks take such turns, again and again
+    bubble: float
+    transfer: float
+    records: int
+
+
+def waits_of(ranks: list[Steady], spec: JobSpec, stages: int) -> Waits:
+    swings, count = [Swing.of(steady) for steady in ranks], len(ranks)
+    step = fmean(steady.seconds / steady.steps for steady in ranks)
+    wait, variance = fmean(each.wait for each in swings), fmean(each.work for each in swings)
+    records = sum(each.records for each in swings)
+    newest_first = ([piece.least_wait for piece in reversed(steady.slices)] for steady in ranks)
+    floor = quantile(map(min, zip(*newest_first, strict=False)), 0.5)
+    turns, recurs = wait - floor, fmean(each.usual_wait for each in swings) - floor >= (wait - floor) / 3
+    if count > 1 and sum(steady.steps for steady in ranks) > MERGED_STEPS * records:
+        # Merging averages the floor away, but not the variance. This is the expected most of normal values.
+        most = NormalDist().inv_cdf((count - 0.375) / (count + 0.25))
+        turns = max(turns, most * math.sqrt(variance * count / (count - 1)))
+    # No rank can be further above the mean than this, which one late rank among even ones reaches.
+    turns = max(0.0, min(turns, math.sqrt(variance * (count - 1)), wait))
+    calmer = sorted(each.work for each in swings)[: count - math.ceil(count / 4)]
+    is_shared = recurs and bool(calmer) and fmean(calmer) > OF_THE_MEAN_VARIANCE * variance
+    parts = {"data": fmean(each.data for each in swings), "gc": fmean(each.gc for each in swings)}
+    phase = next((name for name, part in parts.items() if part > variance / 2), None)
+    rest, bubble = wait - turns, 0.0
+    if stages > 1:  # with the micro-batches unknown, a transfer cannot be told from the bubble
+        batches = spec.gradient_accumulation if "gradient_accumulation" in spec.given else None
+        bubble = min(rest, (step - rest) * (stages - 1) / batches) if batches else rest
+    return Waits(step, turns, phase, is_shared, bubble, rest - bubble, records)

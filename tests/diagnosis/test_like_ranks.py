@@ -1,0 +1,91 @@
+"""Why ranks wait for each other."""
+
+import random
+
+import pytest
+from pytest import approx
+
+from tests.support.simulation import Simulation, on_ranks
+
+
+def pipeline(batches=16, stages=(0, 0, 1, 1)):
+    return Simulation(
+        4, stages=stages, description={"pipeline_parallel": 2, "gradient_accumulation": batches}
+    )
+
+
+def costliest(job):
+    lost = job.node.status().jobs[0].time.lost_seconds
+    return max(lost, key=lost.get)
+
+
+def test_a_heavy_stage_is_no_straggler():
+    job = pipeline().train(60, on_ranks(2, 3, backward=0.8))
+    assert job.moments == [{("stage_imbalance", 2), ("stage_imbalance", 3)}]
+    assert "would win 25% of the time" in job.evidence("stage_imbalance", 2)
+    assert costliest(job) == "stage_imbalance"
+    assert job.node.scrape().value("pipeline_stages") == 2
+
+
+def test_stages_are_not_compared_when_ranks_do_not_say_their_place():
+    assert pipeline(stages=None).train(60, on_ranks(2, 3, backward=0.8)).moments == []
+
+
+@pytest.mark.parametrize(
+    ("batches", "cause", "account"),
+    [(1, "pipeline_bubble", "pipeline_bubble"), (32, "communication_bound", "communication")],
+)
+def test_even_stages_wait_for_the_bubble_as_far_as_their_micro_batches_explain(batches, cause, account):
+    job = pipeline(batches).train(60, on_ranks(communication=0.45))
+    assert (job.moments, costliest(job)) == ([job.on_every_rank(cause)], account)
+
+
+def test_most_ranks_can_be_stragglers():
+    job = Simulation(4).train(60, on_ranks(0, 1, 3, backward=0.8))
+    assert job.moments == [{("straggler", rank) for rank in (0, 1, 3)}]
+
+
+def test_a_rank_that_is_rarely_but_very_late_is_the_straggler():
+    job = Simulation(4).train(400, lambda rank, step: {"forward": 30} if rank == 2 and step % 20 == 0 else {})
+    assert job.moments == [{("straggler", 2)}]
+    assert job.findings["straggler", 2].cost == approx(0.75, abs=0.05)
+
+
+def test_long_batches_in_turn_are_uneven_work():
+    def is_long(rank, step):
+        return random.Random(step).randrange(3) == rank
+
+    job = Simulation(3).train(
+        90,
+        lambda *at: {"forward": 1.65} if is_long(*at) else {},
+        lambda *at: {"tokens": 800 if is_long(*at) else 200},
+    )
+    assert (job.found, costliest(job)) == (job.on_every_rank("uneven_work"), "uneven_work")
+    assert job.findings["uneven_work", 0].cost == approx(0.5, abs=0.02)
+    assert "from 200 to 800 tokens" in job.evidence("uneven_work", 0)
+
+
+@pytest.mark.parametrize(
+    ("phase", "cause", "account"), [("gc", "gc_pauses", "gc"), ("data", "input_bound", "input")]
+)
+def test_a_stall_in_turn_keeps_its_cause_and_costs_the_wait(phase, cause, account):
+    job = Simulation(4).train(90, lambda rank, step: {phase: 0.5} if step % 8 == 2 * rank else {})
+    assert (job.moments, costliest(job)) == ([job.on_every_rank(cause)], account)
+    assert job.findings[cause, 0].cost == approx(1 / 3, abs=0.03)
+
+
+def test_a_loader_that_stalls_once_a_minute_is_found():
+    job = Simulation().train(400, lambda _, step: {"data": 25} if step % 80 == 0 else {})
+    assert job.moments == [job.on_every_rank("input_bound")]
+
+
+def test_a_ramp_in_samples_is_no_slowdown():
+    job = Simulation(1).train(120, keys=lambda *_: {"tokens": None, "samples": 8})
+    job.train(90, on_ranks(forward=0.3, backward=0.6), lambda *_: {"tokens": None, "samples": 16})
+    assert job.moments == []
+
+
+def test_a_pause_that_recurs_stops_being_a_hang_until_it_lasts_far_longer():
+    job = Simulation(1, hang_after_seconds=10).train(20)
+    hangs = [("hang", 0) in job.train(5).wait(pause).found for pause in (30, 30, 30, 30, 60)]
+    assert hangs == [True, True, False, False, True]
