@@ -27,14 +27,54 @@ groups:
       - record: training_job_cause:stepwatch_lost_seconds:rate5m
         expr: sum by (training_job, cause) (rate(stepwatch_lost_seconds_total[5m]))
 
+      # Ranks that hold one copy of the model between them count the same tokens. The second factor stands in for
+      # later stages that are fed activations, and count none.
       - record: training_job:stepwatch_tokens:rate5m
-        expr: sum by (training_job) (rate(stepwatch_tokens_total[5m]))
+        expr: |
+          sum by (training_job) (
+            rate(stepwatch_tokens_total[5m]) / on (training_job, instance) group_left () stepwatch_ranks_per_token
+            or rate(stepwatch_tokens_total[5m])
+          )
+          * (
+            count by (training_job) (
+              group by (training_job, rank) (
+                stepwatch_steps_total > 0 and on (training_job, instance) stepwatch_pipeline_stages
+              )
+            )
+            / count by (training_job) (group by (training_job, rank) (stepwatch_tokens_total))
+            > 1
+            or group by (training_job) (rate(stepwatch_tokens_total[5m]))
+          )
+
+      - record: training_job:stepwatch_samples:rate5m
+        expr: |
+          sum by (training_job) (
+            rate(stepwatch_samples_total[5m]) / on (training_job, instance) group_left () stepwatch_ranks_per_sample
+            or rate(stepwatch_samples_total[5m])
+          )
+          * (
+            count by (training_job) (
+              group by (training_job, rank) (
+                stepwatch_steps_total > 0 and on (training_job, instance) stepwatch_pipeline_stages
+              )
+            )
+            / count by (training_job) (group by (training_job, rank) (stepwatch_samples_total))
+            > 1
+            or group by (training_job) (rate(stepwatch_samples_total[5m]))
+          )
 
       - record: training_job:stepwatch_joules_per_token:ratio_rate5m
         expr: |
           sum by (training_job) (rate(stepwatch_rank_energy_joules_total[5m]) and stepwatch_tokens_total)
-          /
-          (sum by (training_job) (rate(stepwatch_tokens_total[5m]) and stepwatch_rank_energy_joules_total) > 0)
+          / (
+            sum by (training_job) (
+              (
+                rate(stepwatch_tokens_total[5m]) / on (training_job, instance) group_left () stepwatch_ranks_per_token
+                or rate(stepwatch_tokens_total[5m])
+              )
+              and stepwatch_rank_energy_joules_total
+            ) > 0
+          )
 
       - record: training_job:stepwatch_step_duration_seconds:mean5m
         expr: |

@@ -28,67 +28,262 @@ groups:
           == training_job:stepwatch_world_size:max
           and count by (training_job) (count by (training_job, instance) (rank:stepwatch_rank_up:running)) > 1
 
-      # The straggler
+      # The highest threshold of any node. The constants are for daemons too old to export theirs.
+      - record: training_job_cause:stepwatch_threshold:max
+        expr: |
+          (
+            max by (training_job, cause) (
+              stepwatch_threshold_ratio and on (training_job, instance) rank:stepwatch_rank_up:running
+            )
+            or label_replace(0 * training_job:stepwatch_ranks_judged:count + 0.15, "cause", "straggler", "", "")
+            or label_replace(
+              0 * training_job:stepwatch_ranks_judged:count + 0.3, "cause", "communication_bound", "", ""
+            )
+          )
+          and on (training_job) training_job:stepwatch_ranks_judged:count
+
+      # As in a daemon, a finding that held at the last evaluation has a lower bar, so that it does not flap.
+      - record: training_job_cause:stepwatch_threshold:now
+        expr: |
+          0.75 * training_job_cause:stepwatch_threshold:max and training_job_cause:stepwatch_finding:count
+          or training_job_cause:stepwatch_threshold:max
+
+      # The usual rank of each stage. A job with no pipeline is one stage, and has no `stage` label.
 
       - record: rank:stepwatch_step_work_seconds:running
-        expr: max by (training_job, rank, instance) (stepwatch_step_work_seconds) and rank:stepwatch_rank_up:running
+        expr: |
+          max by (training_job, stage, rank, instance) (stepwatch_step_work_seconds)
+          and on (training_job, rank, instance) rank:stepwatch_rank_up:running
 
-      # The lower median: of two ranks, the faster one sets the standard. Absent until every rank has a pace.
-      # Stages differ in their work and wait for each other, so a pipeline has no median and no verdict on pace.
+      # The lower median: of two ranks, the faster one sets the standard. Absent until every rank has a pace,
+      # and while a rank of a pipeline has not said its stage.
       - record: training_job:stepwatch_step_work_seconds:median
         expr: |
-          max by (training_job) (
+          max by (training_job, stage) (
             rank:stepwatch_step_work_seconds:running
-            <= on (training_job) group_left ()
-            quantile by (training_job) (0.5, rank:stepwatch_step_work_seconds:running) + 1e-9
+            <= on (training_job, stage) group_left ()
+            quantile by (training_job, stage) (0.5, rank:stepwatch_step_work_seconds:running) + 1e-9
           )
-          and count by (training_job) (rank:stepwatch_step_work_seconds:running)
+          and on (training_job) count by (training_job) (rank:stepwatch_step_work_seconds:running)
             == training_job:stepwatch_ranks_judged:count
-          unless on (training_job) stepwatch_pipeline_stages
+          unless on (training_job) (
+            stepwatch_pipeline_stages
+            and on (training_job, instance) rank:stepwatch_step_work_seconds:running{stage=""}
+          )
+
+      - record: stage:stepwatch_step_work_seconds:fast
+        expr: |
+          max by (training_job, stage) (
+            rank:stepwatch_step_work_seconds:running
+            <= on (training_job, stage) group_left ()
+            quantile by (training_job, stage) (0.125, rank:stepwatch_step_work_seconds:running) + 1e-9
+          )
+          and training_job:stepwatch_step_work_seconds:median
+
+      - record: stage:stepwatch_step_work_error_seconds:median
+        expr: |
+          quantile by (training_job, stage) (
+            0.5,
+            stepwatch_step_work_error_seconds and on (training_job, rank, instance) (
+              rank:stepwatch_step_work_seconds:running
+              <= on (training_job, stage) group_left () training_job:stepwatch_step_work_seconds:median
+            )
+          )
+
+      # Where most ranks are slow, the median is one of them, and the fastest eighth sets the standard.
+      - record: stage:stepwatch_step_work_seconds:usual
+        expr: |
+          stage:stepwatch_step_work_seconds:fast
+          and (
+            training_job:stepwatch_step_work_seconds:median - stage:stepwatch_step_work_seconds:fast
+            > stage:stepwatch_step_work_seconds:fast
+              * on (training_job) group_left () training_job_cause:stepwatch_threshold:max{cause="straggler"}
+            > 4 * 2 ^ 0.5 * stage:stepwatch_step_work_error_seconds:median
+          )
+          or training_job:stepwatch_step_work_seconds:median
+
+      # The straggler
 
       - record: rank:stepwatch_step_work_seconds:excess
         expr: |
           rank:stepwatch_step_work_seconds:running
-          - on (training_job) group_left () training_job:stepwatch_step_work_seconds:median
+          - on (training_job, stage) group_left () stage:stepwatch_step_work_seconds:usual
 
-      # The excess is large, is near the job's largest, is not noise, and shows up as the others' waiting.
-      # Near ties are all named: the ranks of a slow node would otherwise take turns.
+      # The excess is large, is near the stage's largest, outlasts the busiest stage, is not noise, and shows up as
+      # the others' waiting. Near ties are all named: the ranks of a slow node would otherwise take turns.
       - record: rank:stepwatch_straggler_seconds:excess
         expr: |
           rank:stepwatch_step_work_seconds:excess
-          > on (training_job) group_left () clamp_min(0.15 * training_job:stepwatch_step_work_seconds:median, 0.005)
-          >= on (training_job) group_left () 0.5 * max by (training_job) (rank:stepwatch_step_work_seconds:excess)
+          > on (training_job, stage) group_left () clamp_min(
+            stage:stepwatch_step_work_seconds:usual
+            * on (training_job) group_left () training_job_cause:stepwatch_threshold:now{cause="straggler"},
+            0.005
+          )
+          >= on (training_job, stage) group_left ()
+            0.5 * max by (training_job, stage) (rank:stepwatch_step_work_seconds:excess)
+          >= on (training_job, stage) group_left () 4 / 3 * (
+            max by (training_job) (stage:stepwatch_step_work_seconds:usual)
+            - on (training_job) group_right () stage:stepwatch_step_work_seconds:usual
+          )
           > 4 * sqrt(
-            max by (training_job, rank, instance) (stepwatch_step_work_error_seconds) ^ 2
-            + on (training_job) group_left () quantile by (training_job) (
-              0.5,
-              stepwatch_step_work_error_seconds
-              and on (training_job, rank, instance) rank:stepwatch_step_work_seconds:excess <= 0
-            ) ^ 2
+            max by (training_job, stage, rank, instance) (stepwatch_step_work_error_seconds) ^ 2
+            + on (training_job, stage) group_left () stage:stepwatch_step_work_error_seconds:median ^ 2
           )
           <= 2 * (
-            quantile by (training_job) (
+            quantile by (training_job, stage) (
               0.5,
               stepwatch_step_wait_seconds
               and on (training_job, rank, instance) rank:stepwatch_step_work_seconds:excess <= 0
             )
-            - on (training_job) group_right () max by (training_job, rank, instance) (stepwatch_step_wait_seconds)
+            - on (training_job, stage) group_right ()
+            max by (training_job, stage, rank, instance) (stepwatch_step_wait_seconds)
           )
 
-      # Communication: the share of a step that is waiting even when no rank is late
+      # Some ranks are late again and again, and their peers too seldom for that to be chance. The last test is
+      # the logarithm of the chance that delays which strike any rank would all have struck those few.
+      - record: rank:stepwatch_step_late:ratio
+        expr: |
+          max by (training_job, stage, rank, instance) (stepwatch_step_late_ratio)
+          and on (training_job, stage) (
+            max by (training_job, stage) (stepwatch_step_late_ratio)
+            > on (training_job) group_left () training_job_cause:stepwatch_threshold:now{cause="straggler"}
+            and sum by (training_job, stage) (stepwatch_stage_delays{kind="stray"})
+              <= 0.25 * sum by (training_job, stage) (stepwatch_stage_delays{kind="recurring"})
+            and count by (training_job, stage) (stepwatch_step_late_ratio)
+                * ln(count by (training_job, stage) (rank:stepwatch_step_work_seconds:excess))
+              + sum by (training_job, stage) (stepwatch_stage_delays{kind="stray"})
+                * ln(sum by (training_job, stage) (stepwatch_stage_delays))
+              + sum by (training_job, stage) (stepwatch_stage_delays{kind="recurring"}) * ln(
+                count by (training_job, stage) (stepwatch_step_late_ratio)
+                / count by (training_job, stage) (rank:stepwatch_step_work_seconds:excess)
+              )
+              < -5.3 # one in 200
+          )
 
+      - record: rank:stepwatch_straggler:verdict
+        expr: |
+          group by (training_job, rank, instance) (
+            rank:stepwatch_straggler_seconds:excess
+            or on (training_job) rank:stepwatch_step_late:ratio
+            or on (training_job) stepwatch_finding{cause="straggler"}
+          )
+
+      # Uneven stages
+
+      - record: training_job:stepwatch_step_seconds:median
+        expr: |
+          quantile by (training_job) (
+            0.5,
+            stepwatch_step_work_seconds + stepwatch_step_wait_seconds
+            and on (training_job, rank, instance) rank:stepwatch_step_work_seconds:excess
+          ) > 0
+
+      - record: stage:stepwatch_step_model_work_seconds:mean
+        expr: |
+          avg by (training_job, stage) (
+            stepwatch_step_model_work_seconds
+            and on (training_job, rank, instance) rank:stepwatch_step_work_seconds:excess
+            unless on (training_job, rank, instance) rank:stepwatch_straggler:verdict
+          )
+
+      # Even stages would win enough, that is not noise, and this stage is nearer to the heaviest than to the mean.
+      - record: stage:stepwatch_imbalance:verdict
+        expr: |
+          group by (training_job, stage) (
+            stage:stepwatch_step_model_work_seconds:mean
+            > on (training_job) group_left () 0.5 * (
+              max by (training_job) (stage:stepwatch_step_model_work_seconds:mean)
+              + avg by (training_job) (stage:stepwatch_step_model_work_seconds:mean)
+            )
+          )
+          and on (training_job) (
+            max by (training_job) (stage:stepwatch_step_model_work_seconds:mean)
+            - avg by (training_job) (stage:stepwatch_step_model_work_seconds:mean)
+            > clamp_min(
+              training_job:stepwatch_step_seconds:median
+              * on (training_job) training_job_cause:stepwatch_threshold:now{cause="stage_imbalance"},
+              0.005
+            )
+            > 4 * max by (training_job) (
+              stage:stepwatch_step_work_error_seconds:median
+              / sqrt(count by (training_job, stage) (rank:stepwatch_step_work_seconds:excess))
+            )
+          )
+
+      # What the whole job waits for, when no rank is at fault. Its busiest stage sets the pace.
+
+      - record: stage:stepwatch_step_work_seconds:busiest
+        expr: |
+          topk by (training_job) (1, stage:stepwatch_step_work_seconds:usual)
+          unless on (training_job) rank:stepwatch_straggler:verdict
+
+      # Ranks take turns to be slowest: the calmer three quarters swing too. The nodes' main cause gets it all.
+      - record: training_job_cause:stepwatch_turns_seconds:mean
+        expr: |
+          avg by (training_job) (
+            stepwatch_stage_turns_seconds and on (training_job, stage) stage:stepwatch_step_work_seconds:busiest
+          )
+          + on (training_job) group_left (cause) 0 * topk by (training_job) (
+            1,
+            sum by (training_job, cause) (
+              stepwatch_stage_turns_seconds and on (training_job, stage) stage:stepwatch_step_work_seconds:busiest
+            )
+          )
+          and on (training_job) (
+            avg by (training_job, stage) (
+              (
+                stepwatch_step_swing_seconds
+                <= on (training_job, stage) group_left ()
+                quantile by (training_job, stage) (0.74, stepwatch_step_swing_seconds) + 1e-9
+              ) ^ 2
+            )
+            > 0.1 * avg by (training_job, stage) (stepwatch_step_swing_seconds ^ 2)
+            and stage:stepwatch_step_work_seconds:busiest
+          )
+
+      # The share of a step that is waiting even when no rank is late.
       - record: training_job:stepwatch_least_wait:ratio
         expr: |
           min by (training_job) (
             stepwatch_step_least_wait_seconds
             and on (training_job, rank, instance) rank:stepwatch_step_work_seconds:excess
           )
-          / (
-            quantile by (training_job) (
-              0.5,
-              stepwatch_step_work_seconds + stepwatch_step_wait_seconds
-              and on (training_job, rank, instance) rank:stepwatch_step_work_seconds:excess
-            ) > 0
+          / training_job:stepwatch_step_seconds:median
+
+      # Older daemons do not split their waits, and the least wait alone stands for the transfer.
+      - record: training_job_cause:stepwatch_wait_seconds:min
+        expr: |
+          training_job_cause:stepwatch_turns_seconds:mean{cause="uneven_work"} > 0.02
+          or training_job_cause:stepwatch_turns_seconds:mean{cause!="uneven_work"}
+          or label_replace(
+            min by (training_job) (
+              stepwatch_stage_bubble_seconds and on (training_job, stage) stage:stepwatch_step_work_seconds:busiest
+            )
+            unless on (training_job) stage:stepwatch_imbalance:verdict,
+            "cause", "pipeline_bubble", "", ""
+          )
+          or label_replace(
+            min by (training_job) (
+              stepwatch_stage_transfer_seconds and on (training_job, stage) stage:stepwatch_step_work_seconds:busiest
+              or training_job:stepwatch_least_wait:ratio * training_job:stepwatch_step_seconds:median
+            )
+            and training_job:stepwatch_least_wait:ratio
+            and on (training_job) stage:stepwatch_step_work_seconds:busiest,
+            "cause", "communication_bound", "", ""
+          )
+
+      # A loader or a collector that stalls in turn has the lower of its own threshold and that of uneven work.
+      - record: training_job_cause:stepwatch_waiting:verdict
+        expr: |
+          group by (training_job, cause) (
+            (training_job_cause:stepwatch_wait_seconds:min > 0.005)
+            / on (training_job) group_left () training_job:stepwatch_step_seconds:median
+            > (
+              training_job_cause:stepwatch_threshold:now{cause="uneven_work"}
+              < on (training_job) group_right ()
+              training_job_cause:stepwatch_threshold:now{cause=~"input_bound|gc_pauses"}
+              or training_job_cause:stepwatch_threshold:now
+            )
           )
 
       # The hung rank
@@ -176,23 +371,34 @@ groups:
 
       # Every finding once, whether a daemon or a rule above made it
 
+      - record: rank_cause:stepwatch_slow:verdict
+        expr: |
+          label_replace(rank:stepwatch_straggler:verdict, "cause", "straggler", "", "")
+          or label_replace(
+            group by (training_job, rank, instance) (
+              rank:stepwatch_step_work_seconds:excess and on (training_job, stage) stage:stepwatch_imbalance:verdict
+            ),
+            "cause", "stage_imbalance", "", ""
+          )
+          or rank:stepwatch_rank_up:running
+            * on (training_job) group_left (cause) training_job_cause:stepwatch_waiting:verdict{cause=~"uneven_work|input_bound|gc_pauses"}
+          or rank:stepwatch_rank_up:running
+            * on (training_job) group_left (cause) training_job_cause:stepwatch_waiting:verdict{cause="pipeline_bubble"}
+          or rank:stepwatch_rank_up:running
+            * on (training_job) group_left (cause) training_job_cause:stepwatch_waiting:verdict{cause="communication_bound"}
+
+      # A node that sees only its own ranks grow slower cannot know that a verdict above says why.
       - record: rank_cause:stepwatch_finding:merged
         expr: |
           group by (training_job, rank, instance, cause) (
-            stepwatch_finding{cause!~"hang|straggler|rank_lost"}
+            stepwatch_finding{cause!~"hang|straggler|rank_lost|slowdown|untracked_time"}
             or stepwatch_finding{cause="rank_lost"} unless on (training_job, rank) rank:stepwatch_rank_up:running
+            or stepwatch_finding{cause="slowdown"} unless on (training_job, rank, instance)
+              rank_cause:stepwatch_slow:verdict{cause!~"pipeline_bubble|communication_bound"}
+            or stepwatch_finding{cause="untracked_time"}
+              unless on (training_job, rank, instance) rank:stepwatch_straggler:verdict
             or label_replace(rank:stepwatch_hung:verdict, "cause", "hang", "", "")
-            or label_replace(
-              rank:stepwatch_straggler_seconds:excess or on (training_job) stepwatch_finding{cause="straggler"},
-              "cause", "straggler", "", ""
-            )
-            or label_replace(
-              rank:stepwatch_rank_up:running
-              and on (training_job) training_job:stepwatch_least_wait:ratio > 0.3
-              and on (training_job) min by (training_job) (stepwatch_step_least_wait_seconds) > 0.005
-              unless on (training_job) rank:stepwatch_straggler_seconds:excess,
-              "cause", "communication_bound", "", ""
-            )
+            or rank_cause:stepwatch_slow:verdict
           )
 
       - record: training_job_cause:stepwatch_finding:count

@@ -272,7 +272,7 @@ tests:
     promql_expr_test:
       - {expr: 'rank_cause:stepwatch_finding:merged', eval_time: 1m}
 
-  - name: the ranks of a pipeline are not compared
+  - name: the ranks of a pipeline that do not say their stages are not compared
     interval: 1m
     input_series:
       - {series: 'stepwatch_rank_up{training_job="j",rank="0",instance="a"}', values: 1x2}

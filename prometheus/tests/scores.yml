@@ -68,6 +68,31 @@ tests:
           - {labels: '{training_job="j",cause="input"}', value: 0.5}
           - {labels: '{training_job="j",cause="gc"}', value: 0.25}
 
+  - name: ranks that share tokens count them once
+    interval: 1m
+    input_series:
+      - {series: 'stepwatch_tokens_total{training_job="j",rank="0",instance="a"}', values: 0+600x10}
+      - {series: 'stepwatch_samples_total{training_job="j",rank="0",instance="a"}', values: 0+60x10}
+      - {series: 'stepwatch_rank_energy_joules_total{training_job="j",rank="0",instance="a"}', values: 0+6000x10}
+      - {series: 'stepwatch_tokens_total{training_job="j",rank="1",instance="a"}', values: 0+600x10}
+      - {series: 'stepwatch_samples_total{training_job="j",rank="1",instance="a"}', values: 0+60x10}
+      - {series: 'stepwatch_rank_energy_joules_total{training_job="j",rank="1",instance="a"}', values: 0+6000x10}
+      - {series: 'stepwatch_ranks_per_token{training_job="j",instance="a"}', values: 2x10}
+      - {series: 'stepwatch_ranks_per_sample{training_job="j",instance="a"}', values: 2x10}
+    promql_expr_test:
+      - expr: 'round(training_job:stepwatch_tokens:rate5m, 0.001)'
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{training_job="j"}', value: 10}
+      - expr: 'round(training_job:stepwatch_samples:rate5m, 0.001)'
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{training_job="j"}', value: 1}
+      - expr: 'round(training_job:stepwatch_joules_per_token:ratio_rate5m, 0.001)'
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{training_job="j"}', value: 20}
+
   - name: a job that has ended has no ratios, and no figures once it is forgotten
     interval: 1m
     input_series:
@@ -88,6 +113,7 @@ tests:
       - {expr: 'training_job:stepwatch_wall_seconds:rate5m', eval_time: 20m}
       - {expr: 'training_job:stepwatch_goodput:ratio_rate5m', eval_time: 10m}
       - {expr: 'training_job:stepwatch_tokens:rate5m', eval_time: 20m}
+      - {expr: 'training_job:stepwatch_samples:rate5m', eval_time: 20m}
       - {expr: 'training_job:stepwatch_joules_per_token:ratio_rate5m', eval_time: 10m}
       - {expr: 'training_job:stepwatch_step_duration_seconds:mean5m', eval_time: 10m}
       - {expr: 'training_job_cause:stepwatch_lost_seconds:rate5m', eval_time: 20m}

@@ -32,10 +32,11 @@ def see_xids(node, *xids):
     node.devices = replace(node.devices, gpus=(replace(gpu, xids=seen),))
 
 
-def train(node, xids, leak=0):
+def train(node, xids, leak=0, late=0):
     """It has just saved and evaluated, so that every phase and collective is in the window."""
     for number in range(1, 61):
-        node.train_a_step(saves=number % 30 == 0, leaked=leak * number)
+        delay = late * (number % 5 == 0)
+        node.train_a_step({0: delay}, number % 30 == 0, leak * number, STEP_SECONDS + delay)
         see_xids(node, *xids)
         node.examine()
     return node
@@ -46,6 +47,13 @@ def common_day():
     """An XID, and two findings, which thresholds this low raise on a healthy job."""
     node = FsdpNode([0], 1024, thresholds=LOW_THRESHOLDS)
     return train(node, [31]).scrape()
+
+
+@pytest.fixture(scope="module")
+def late_stage():
+    """A common day of a pipeline's rank that is late in every fifth step."""
+    node = FsdpNode([0], 1024, stages=4, thresholds=LOW_THRESHOLDS)
+    return train(node, [31], late=STEP_SECONDS).scrape()
 
 
 @pytest.fixture(scope="module")
@@ -79,8 +87,8 @@ def test_the_simulated_gpu_has_every_series_that_nvml_gives(common_day, make_dae
     daemon.scrape_when(lambda scrape: series_by_family(scrape) == simulated)
 
 
-def test_no_family_escapes_the_count(common_day, bad_day):
-    counted = {*series_by_family(common_day), *series_by_family(bad_day)}
+def test_no_family_escapes_the_count(common_day, late_stage, bad_day):
+    counted = {name for day in (common_day, late_stage, bad_day) for name in series_by_family(day)}
     # One is a wrong config's, and the other takes the place of the collectives reached.
     assert FAMILIES - counted == {"stepwatch_mfu_implausible", "stepwatch_rank_silent"}
     assert {"memory_leak", "gpu_fault", "hang"} <= set(bad_day.by("cause", "finding"))
@@ -89,6 +97,11 @@ def test_no_family_escapes_the_count(common_day, bad_day):
 def test_a_common_day_is_within_the_budget(common_day):
     assert set(common_day.by("cause", "finding")) == {"input_bound", "optimizer_bound"}
     counts = series_by_family(common_day)
+    assert counts.total() <= BUDGET, counts
+
+
+def test_a_late_stage_is_within_the_budget(late_stage):
+    counts = series_by_family(late_stage)
     assert counts.total() <= BUDGET, counts
 
 

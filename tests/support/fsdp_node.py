@@ -44,37 +44,40 @@ def uuid_of(rank):
 class FsdpNode(Node):
     """Every measured value is noisy, so that it compresses no better than a real one should."""
 
-    def __init__(self, ranks, world_size, **config):
+    def __init__(self, ranks, world_size, stages=1, **config):
         super().__init__(**config)
         self.steps, self.groups, self._issued = 0, ["0"], 0
         self._world_size, self._random = world_size, random.Random(ranks[0])
         self._millijoules = dict.fromkeys(ranks, 1e9)
         keys = {"world_size": world_size, "description": DESCRIPTION, "namespace": "research"}
+        if stages > 1:  # this node holds the last
+            keys["description"] = {**DESCRIPTION, "pipeline_parallel": stages}
+            keys["coordinates"] = {"pipeline": stages - 1}
         self.links = {
             rank: self.connect(hello(JOB, rank, gpu=uuid_of(rank), pod=f"{JOB}-{rank // 8}", **keys))
             for rank in ranks
         }
 
-    def train_a_step(self, late=None, saves=False, leaked=0):
+    def train_a_step(self, late=None, saves=False, leaked=0, length=STEP_SECONDS):
         """`late` maps a rank to the seconds by which its backward pass is longer."""
         self.steps += 1
         pauses = {"checkpoint": 0.4, "evaluation": 0.1} if saves else {}
         operations = {**EACH_STEP, **(EACH_SAVE if saves else {})}
-        self.now += STEP_SECONDS
+        self.now += length
         self._issued += sum(calls for calls, _, _ in operations.values())
         groups = [{"group": group, "issued": self._issued} for group in self.groups]
         for rank, link in self.links.items():
             phases = {phase: self._about(seconds) for phase, seconds in {**PHASES, **pauses}.items()}
             phases["backward"] += (late or {}).get(rank, 0)
-            phases["communication"] = max(0.0, STEP_SECONDS - self._about(0.03) - sum(phases.values()))
+            phases["communication"] = max(0.0, length - self._about(0.03) - sum(phases.values()))
             heartbeat = {"type": "heartbeat", "phase": "backward", "waiting": False, "groups": groups}
-            link.send(self._record(phases, operations, leaked), heartbeat)
+            link.send(self._record(length, phases, operations, leaked), heartbeat)
         self.devices = DeviceSnapshot(nvml_up=True, gpus=tuple(map(self._read_gpu, self.links)))
 
     def _about(self, value, spread=0.01):
         return value * self._random.gauss(1, spread)
 
-    def _record(self, phases, operations, leaked):
+    def _record(self, length, phases, operations, leaked):
         collectives = [
             {"op": op, "count": calls, "bytes": size, "seconds": self._about(seconds)}
             | {"group_size": self._world_size}
@@ -87,7 +90,7 @@ class FsdpNode(Node):
             "reserved": 21 * GB + leaked,
         }
         return step(
-            STEP_SECONDS,
+            length,
             step=self.steps,
             tokens=4 * SEQUENCE,
             samples=4,

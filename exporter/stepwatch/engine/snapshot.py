@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from stepwatch.config import JobConfig
+from stepwatch.config import JobConfig, Thresholds
 from stepwatch.devices.reading import DeviceSnapshot, GpuIdentity, GpuReading
 from stepwatch.engine.diagnosis.diagnoser import Diagnoser, RankDiagnosis
 from stepwatch.engine.diagnosis.finding import Finding
 from stepwatch.engine.diagnosis.pace import Pace
+from stepwatch.engine.diagnosis.partial import RankPart
 from stepwatch.engine.scores import Efficiency, Rates, bus_bandwidths, efficiency_of, rates_of, run_rates
 from stepwatch.engine.state.accounts import Totals
 from stepwatch.engine.state.job import Expectation, Job
@@ -38,6 +39,7 @@ class RankView:
     totals: Totals
     findings: tuple[Finding, ...]  # the most urgent first
     pace: Pace | None
+    part: RankPart | None
     step_number: int | None
     host: str | None
     pid: int | None
@@ -92,6 +94,7 @@ class Snapshot:
     jobs: tuple[JobView, ...]
     health: Health
     window_seconds: float
+    thresholds: Thresholds
     dcgm_compatible: bool
     timestamp: float
     rule_failures: Mapping[str, int]
@@ -116,6 +119,7 @@ def take_snapshot(
         ),
         health=health,
         window_seconds=registry.config.window_seconds,
+        thresholds=registry.config.thresholds,
         dcgm_compatible=registry.config.dcgm_compatible,
         timestamp=registry.clock.timestamp(),
         rule_failures=dict(diagnoser.failures.counts),
@@ -223,6 +227,7 @@ def _view_rank(
         memory.pop("peak_allocated", None)  # an older one, which the window may have passed
     elif "peak_allocated" in memory:
         memory.pop("least_peak", None)
+    pace = diagnosis.pace if slices and not diagnosis.is_stalled else None
     return RankView(
         number=rank.number,
         gpu=rank.gpu,
@@ -238,7 +243,8 @@ def _view_rank(
         rates=rates_of(rank, slices, recent, now, diagnosis.watts),
         totals=rank.accounts.totals(),
         findings=diagnosis.findings.current(now),
-        pace=diagnosis.pace if slices and not diagnosis.is_stalled else None,
+        pace=pace,
+        part=diagnosis.part if pace and is_running else None,
         step_number=rank.step_number,
         host=rank.hello.host,
         pid=rank.hello.pid,

@@ -29,6 +29,10 @@ class Mesh:
         """Those that hold one copy of the model between them. Context ranks each have their own tokens."""
         return self.tensor * self.pipeline
 
+    @property
+    def ranks_a_sample(self) -> int:
+        return self.ranks_a_token * self.context
+
     def stage_of(self, place: Coordinates | None) -> int | None:
         """Ranks of one stage do the same work. None for a rank of a pipeline that does not say its place."""
         if place is not None:

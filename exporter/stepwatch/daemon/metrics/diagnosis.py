@@ -1,4 +1,4 @@
-"""Findings, and what Prometheus needs to find a slow or stuck rank across nodes."""
+"""Findings, and what Prometheus needs to find a stuck rank across nodes."""
 
 from stepwatch.daemon.metrics.family import Family, Scope
 from stepwatch.daemon.metrics.ranks import RANK_LABELS, each_rank
@@ -36,26 +36,6 @@ DIAGNOSIS = Scope[RankView](
             "memory_time_left_seconds",
             "Time until a leak fills the GPU.",
             lambda r: next((each.seconds_left for each in r.findings if each.cause == "memory_leak"), None),
-        ),
-        Family(
-            "step_work_seconds",
-            "A steady step's time, less the wait for other ranks. A straggler has the most.",
-            lambda r: r.pace.work if r.pace else None,
-        ),
-        Family(
-            "step_work_error_seconds",
-            "The standard error of stepwatch_step_work_seconds.",
-            lambda r: r.pace.work_error if r.pace else None,
-        ),
-        Family(
-            "step_wait_seconds",
-            "A steady step's exposed communication or, where that is not reported, its time in collectives.",
-            lambda r: r.pace.wait if r.pace else None,
-        ),
-        Family(
-            "step_least_wait_seconds",
-            "Exposed communication in the steps that had least: what remains when no rank is late.",
-            lambda r: r.pace.least_wait if r.pace else None,
         ),
         Family(
             "rank_stalled_seconds",

@@ -13,14 +13,28 @@ from prometheus_client.samples import Sample
 from stepwatch.daemon.metrics.daemon import DAEMON
 from stepwatch.daemon.metrics.dcgm import DCGM
 from stepwatch.daemon.metrics.diagnosis import DIAGNOSIS
-from stepwatch.daemon.metrics.family import Distribution, Family, Scope, Value
+from stepwatch.daemon.metrics.family import Distribution, Family, Labels, Scope, Value
 from stepwatch.daemon.metrics.gpus import GPUS, HOLDERS
 from stepwatch.daemon.metrics.jobs import JOBS
-from stepwatch.daemon.metrics.ranks import RANKS
+from stepwatch.daemon.metrics.pace import PACE, STAGES, THRESHOLDS
+from stepwatch.daemon.metrics.ranks import PLACES, RANKS
 from stepwatch.daemon.metrics.scores import SCORES
 from stepwatch.engine.snapshot import Snapshot
 
-SCOPES: tuple[Scope[Any], ...] = (DAEMON, GPUS, HOLDERS, JOBS, RANKS, SCORES, DIAGNOSIS, DCGM)
+SCOPES: tuple[Scope[Any], ...] = (
+    DAEMON,
+    GPUS,
+    HOLDERS,
+    JOBS,
+    PLACES,
+    RANKS,
+    SCORES,
+    DIAGNOSIS,
+    PACE,
+    STAGES,
+    THRESHOLDS,
+    DCGM,
+)
 SAMPLES_A_PIECE = 1000
 HEADER_LINES = 2  # HELP and TYPE
 _process = ProcessCollector(namespace="stepwatch", registry=None)
@@ -52,9 +66,13 @@ class _Collector:
 def _families(snapshot: Snapshot) -> Iterator[Iterator[Metric]]:
     for scope in SCOPES:
         found = scope.subjects(snapshot)
-        subjects = [(dict(zip(scope.labels, values, strict=True)), subject) for values, subject in found]
+        subjects = [(_named(scope.labels, values), subject) for values, subject in found]
         for family in scope.families:
             yield _pieces(scope.prefix + family.name, family, subjects)
+
+
+def _named(names: tuple[str, ...], values: Labels) -> dict[str, str]:
+    return {name: value for name, value in zip(names, values, strict=True) if value is not None}
 
 
 def _pieces(name: str, family: Family[Any], subjects: list[tuple[dict[str, str], Any]]) -> Iterator[Metric]:
@@ -79,6 +97,6 @@ def _samples(name: str, family: Family[Any], labels: dict[str, str], value: Valu
         yield Sample(f"{name}_sum", labels, value.total)
     elif value:
         for key, each in value.items():
-            own = zip(family.labels, key if isinstance(key, tuple) else (str(key),), strict=True)
+            own = _named(family.labels, key if isinstance(key, tuple) else (str(key),))
             if math.isfinite(each):
-                yield Sample(name, {**labels, **dict(own)}, each)
+                yield Sample(name, {**labels, **own}, each)

@@ -7,6 +7,7 @@ from typing import Any, Generic, Literal, TypeVar
 from stepwatch.engine.snapshot import Snapshot
 
 Subject = TypeVar("Subject")
+Labels = tuple[str | None, ...]  # values; a label whose value is None is left out
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Scope(Generic[Subject]):
 
     title: str
     labels: tuple[str, ...]
-    subjects: Callable[[Snapshot], Iterable[tuple[tuple[str, ...], Subject]]]
+    subjects: Callable[[Snapshot], Iterable[tuple[Labels, Subject]]]
     families: tuple[Family[Subject], ...]
     prefix: str = "stepwatch_"
 

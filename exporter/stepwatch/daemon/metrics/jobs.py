@@ -28,6 +28,16 @@ JOBS = Scope[JobView](
             lambda j: stages if (stages := j.expectation.spec.mesh.pipeline) > 1 else None,
         ),
         Family(
+            "ranks_per_token",
+            "Ranks that count each token, under tensor or pipeline parallelism. Absent when it is one.",
+            lambda j: ranks if (ranks := j.expectation.spec.mesh.ranks_a_token) > 1 else None,
+        ),
+        Family(
+            "ranks_per_sample",
+            "The same for each sample, which context-parallel ranks share too.",
+            lambda j: ranks if (ranks := j.expectation.spec.mesh.ranks_a_sample) > 1 else None,
+        ),
+        Family(
             "memory_predicted_peak_bytes",
             "Predicted peak tensor memory on each GPU. Absent without an architecture and a batch shape.",
             _of_peak(lambda peak: peak.allocated_bytes),

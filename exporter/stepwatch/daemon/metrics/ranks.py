@@ -1,7 +1,7 @@
 """Metrics about each rank."""
 
-from stepwatch.daemon.metrics.family import Family, Scope, info
-from stepwatch.engine.snapshot import RankView, Snapshot
+from stepwatch.daemon.metrics.family import Family, Labels, Scope
+from stepwatch.engine.snapshot import JobView, RankView, Snapshot
 
 
 def _by_operation(rank: RankView, key: str) -> dict[str, float]:
@@ -15,12 +15,39 @@ def each_rank(snapshot: Snapshot) -> list[tuple[tuple[str, ...], RankView]]:
     return [((job.name, str(rank.number)), rank) for job in snapshot.jobs for rank in job.ranks]
 
 
+def stage_label(job: JobView, rank: RankView) -> str | None:
+    """Only for a rank of a pipeline."""
+    place = rank.coordinates
+    return (
+        str(place.pipeline) if place and (place.pipeline or job.expectation.spec.mesh.pipeline > 1) else None
+    )
+
+
+def _place(job: JobView, rank: RankView) -> Labels:
+    at = rank.coordinates
+    others = map(str, (at.data, at.tensor, at.context, at.expert)) if at else (None,) * 4
+    return rank.gpu or "", stage_label(job, rank), *others
+
+
+PLACES = Scope[Labels](
+    "Places",
+    RANK_LABELS,
+    lambda s: [((job.name, str(rank.number)), _place(job, rank)) for job in s.jobs for rank in job.ranks],
+    (
+        Family(
+            "rank_info",
+            "Always 1. Joins a rank to its GPU and, if it has said, to its place in the job.",
+            lambda place: {place: 1},
+            ("gpu", "stage", "data_rank", "tensor_rank", "context_rank", "expert_rank"),
+        ),
+    ),
+)
+
 RANKS = Scope[RankView](
     "Ranks",
     RANK_LABELS,
     each_rank,
     (
-        Family("rank_info", "Always 1. Joins a rank to its GPU.", lambda r: info(r.gpu), ("gpu",)),
         Family("rank_up", "1 while the rank is connected.", lambda r: r.status == "running"),
         Family("steps_total", "Optimizer steps, skipped updates included.", lambda r: r.lifetime.steps),
         Family(
@@ -30,7 +57,7 @@ RANKS = Scope[RankView](
         ),
         Family(
             "tokens_total",
-            "Tokens put through the model, padding included.",
+            "Tokens put through the model, padding included. Several ranks may count the same ones.",
             lambda r: r.lifetime.counts.get("tokens"),
         ),
         Family("samples_total", "Samples put through the model.", lambda r: r.lifetime.counts.get("samples")),

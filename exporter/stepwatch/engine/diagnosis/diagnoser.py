@@ -18,6 +18,7 @@ from stepwatch.engine.diagnosis.gpu_histories import GpuHistories
 from stepwatch.engine.diagnosis.history import History
 from stepwatch.engine.diagnosis.hysteresis import RAISE_AFTER, HeldFindings
 from stepwatch.engine.diagnosis.pace import Pace, WaitOf, best_measure, exposed_wait, is_measured, pace_of
+from stepwatch.engine.diagnosis.partial import RankPart, parts_of
 from stepwatch.engine.diagnosis.rules import JOB_RULES, RANK_RULES, stalls
 from stepwatch.engine.diagnosis.steady import steady_steps
 from stepwatch.engine.diagnosis.suspects import silent_ranks
@@ -41,6 +42,7 @@ class RankDiagnosis:
     history: History = field(default_factory=History)
     subject: object = None  # the attempt and the job keys that `history` is about
     pace: Pace | None = None
+    part: RankPart | None = None  # of a job that spans nodes
     stalled_rounds: int = 0
     stalled_since: float | None = None
     is_silent: bool = False  # stalled on a GPU, and its last heartbeat is stale
@@ -129,7 +131,7 @@ class Diagnoser:
                 self._attempt("pace", self._measure_pace, whole, facts, wait_of)
                 yield
         if wait_of is exposed_wait:
-            self._attempt("pace", _split_waits, whole)
+            self._attempt("pace", _split_waits if whole.is_whole else self._measure_parts, whole)
         self._attempt("stalls", self._find_stalls, whole, is_last)
         for cause, job_rule in JOB_RULES.items():
             for number, finding in (self._attempt(cause, job_rule, whole) or {}).items():
@@ -182,12 +184,16 @@ class Diagnoser:
 
     def _measure_pace(self, job: JobFacts, facts: RankFacts, wait_of: WaitOf) -> None:
         diagnosis, number = self.of(facts.rank), facts.rank.number
-        diagnosis.pace = None
+        diagnosis.pace = diagnosis.part = None
         if facts.steady and facts.latest:
             pace, latest = pace_of(facts.steady, wait_of), pace_of(facts.latest, wait_of)
             facts.history.delays.follow(facts.steady, wait_of)
             job.paces[number], job.latest_paces[number] = pace, latest
             diagnosis.pace = pace if is_measured(facts.steady, wait_of) else None
+
+    def _measure_parts(self, job: JobFacts) -> None:
+        for number, part in parts_of(job):
+            self.of(job.ranks[number].rank).part = part
 
     def _find_stalls(self, job: JobFacts, is_last: bool) -> None:
         stalled, held_until = set(), stalls.held_until(job)

@@ -103,7 +103,7 @@ class JobFacts:
         work = {}
         for number, stage in self.stages.items():
             ranks = [self.ranks[n] for n in stage.ranks if "straggler" not in self.ranks[n].found]
-            work[number] = fmean(map(self._model_work, ranks or [self.ranks[stage.usual]]))
+            work[number] = fmean(map(self.model_work, ranks or [self.ranks[stage.usual]]))
         return work
 
     @cached_property
@@ -117,6 +117,6 @@ class JobFacts:
             if steady and (found := recurrence([each for each in delays if each.phase == phase], steady))
         }
 
-    def _model_work(self, facts: RankFacts) -> float:
+    def model_work(self, facts: RankFacts) -> float:
         phases = facts.steady.phases if facts.steady else {}
         return self.paces[facts.rank.number].work - phases.get("data", 0.0) - phases.get("gc", 0.0)

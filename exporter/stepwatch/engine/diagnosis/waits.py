@@ -70,17 +70,26 @@ def waits_of(ranks: list[Steady], spec: JobSpec, stages: int) -> Waits:
     floor = quantile(map(min, zip(*newest_first, strict=False)), 0.5)
     turns, recurs = wait - floor, fmean(each.usual_wait for each in swings) - floor >= (wait - floor) / 3
     if count > 1 and sum(steady.steps for steady in ranks) > MERGED_STEPS * records:
-        # Merging averages the floor away, but not the variance. This is the expected most of normal values.
-        most = NormalDist().inv_cdf((count - 0.375) / (count + 0.25))
-        turns = max(turns, most * math.sqrt(variance * count / (count - 1)))
+        turns = max(turns, expected_turns(variance, count))  # merging hides the floor, but not the variance
     # No rank can be further above the mean than this, which one late rank among even ones reaches.
     turns = max(0.0, min(turns, math.sqrt(variance * (count - 1)), wait))
     calmer = sorted(each.work for each in swings)[: count - math.ceil(count / 4)]
     is_shared = recurs and bool(calmer) and fmean(calmer) > OF_THE_MEAN_VARIANCE * variance
     parts = {"data": fmean(each.data for each in swings), "gc": fmean(each.gc for each in swings)}
     phase = next((name for name, part in parts.items() if part > variance / 2), None)
-    rest, bubble = wait - turns, 0.0
-    if stages > 1:  # with the micro-batches unknown, a transfer cannot be told from the bubble
-        batches = spec.gradient_accumulation if "gradient_accumulation" in spec.given else None
-        bubble = min(rest, (step - rest) * (stages - 1) / batches) if batches else rest
-    return Waits(step, turns, phase, is_shared, bubble, rest - bubble, records)
+    bubble = bubble_in(wait - turns, step, spec, stages)
+    return Waits(step, turns, phase, is_shared, bubble, wait - turns - bubble, records)
+
+
+def expected_turns(variance: float, count: int) -> float:
+    """By how much the slowest of that many ranks is above their mean, if their work is normal."""
+    if count < 2:
+        return 0.0
+    return NormalDist().inv_cdf((count - 0.375) / (count + 0.25)) * math.sqrt(variance * count / (count - 1))
+
+
+def bubble_in(floor: float, step: float, spec: JobSpec, stages: int) -> float:
+    """With the micro-batches unknown, a transfer cannot be told from the bubble."""
+    if stages > 1 and "gradient_accumulation" in spec.given:
+        return min(floor, (step - floor) * (stages - 1) / spec.gradient_accumulation)
+    return floor if stages > 1 else 0.0
