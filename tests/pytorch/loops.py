@@ -1,6 +1,7 @@
 """Loops that other tools miscount. Each makes three steps in a process of its own, under its own name."""
 
 import contextlib
+import copy
 import io
 import multiprocessing
 import os
@@ -64,6 +65,41 @@ def adversarial():
         optimizers[0].step()
         critic(fake).sum().neg().backward()
         optimizers[1].step()
+
+
+@loop(tokens=None, samples=12, memory_model_state_bytes=16 * (10 * 6 + 6 + 6 + 1))
+def critic_sees_each_batch_three_times():
+    generator, critic = nn.Linear(10, 6), nn.Linear(6, 1)
+    optimizers = [torch.optim.Adam(part.parameters()) for part in (critic, generator)]
+    for _ in range(3):
+        critic(torch.randn(4, 6)).mean().backward()
+        fake = generator(torch.randn(4, 10))
+        critic(fake.detach()).mean().backward()
+        optimizers[0].step()
+        critic(fake).mean().backward()
+        optimizers[1].step()
+
+
+@loop(tokens=3 * 4 * 7, samples=12, memory_model_state_bytes=16 * 42 + 4 * (54 + 60 + 42))
+def frozen_encoders_and_an_average():
+    denoiser, images, words = nn.Linear(6, 6), nn.Linear(8, 6), nn.Embedding(10, 6)
+    frozen = [images, words, copy.deepcopy(denoiser)]
+    for module in frozen:
+        module.requires_grad_(False)
+    optimizer = torch.optim.AdamW(denoiser.parameters())
+    for _ in range(3):
+        denoiser(images(torch.randn(4, 8)) + words(torch.randint(10, (4, 7))).mean(1)).mean().backward()
+        optimizer.step()
+
+
+@loop(memory_model_state_bytes=16 * 32 * 4)
+def a_teacher_that_is_dropped():
+    student, teacher = nn.Embedding(32, 4), nn.Embedding(32, 4).requires_grad_(False)
+    optimizer = torch.optim.AdamW(student.parameters())
+    for _ in range(3):
+        student(batch()).sum().backward()
+        optimizer.step()
+        teacher = None  # noqa: F841
 
 
 @loop()

@@ -42,7 +42,11 @@ def test_a_delay_in_each_phase_is_recovered(watch_script):
         report()
     """)
     assert len(facts["spent"]) == 8
-    assert recovered(scrape, facts["spent"]) == approx(facts["spent"], rel=0.1)
+    # The real work beside the pauses belongs to some phase too, and grows on a busy machine.
+    beside = max(0, sum(scrape.by("phase", "phase_seconds_total").values()) - sum(facts["spent"].values()))
+    assert beside < 0.25 * sum(facts["spent"].values())
+    for phase, seconds in recovered(scrape, facts["spent"]).items():
+        assert 0.9 * facts["spent"][phase] <= seconds <= 1.1 * facts["spent"][phase] + beside, phase
 
 
 def test_a_closure_is_not_optimizer_time(watch_script):

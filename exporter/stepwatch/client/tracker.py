@@ -284,7 +284,7 @@ class StepTracker:
             return
         if self.capture is not None:
             self.capture.events.append(("update", weakref.ref(optimizer)))
-        elif self.counter.update(optimizer):
+        elif self.counter.update(optimizer, self.timeline.stretch.record):
             if read is not None:
                 read()
             self._activity = None
@@ -311,6 +311,7 @@ class StepTracker:
         if not self._may_enter():
             return None
         self._loader = loader
+        self.counter.fetches += 1
         self._possible_teachers.clear()
         return self._enter(DATA)
 
@@ -392,7 +393,7 @@ class StepTracker:
             elif event == "backward":
                 counter.backward()
             elif (optimizer := subject()) is not None:
-                steps += counter.update(optimizer)
+                steps += counter.update(optimizer, self.timeline.record)
         if steps:
             self.probes.before_step_ends(optimizer)
             self.timeline.end_steps(steps)

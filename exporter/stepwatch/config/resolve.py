@@ -7,12 +7,13 @@ from stepwatch.config.consistency import Values, contradiction, infer_batch, inf
 from stepwatch.config.job_keys import JOB_KEYS, MAX_PARAMETERS
 from stepwatch.model.architecture import Architecture, ArchitectureError, describe_architecture
 from stepwatch.model.choices import HYBRID_SHARDINGS
-from stepwatch.model.job import JobSpec
+from stepwatch.model.job import JobSpec, OtherModels
 
 # Adapters or another head change a model's size by less than this share.
 SAME_MODEL_TOLERANCE = 0.1
 # A guessed family is believed only if it has the same matrices: norms and biases are less than this share.
 SAME_SHAPE_TOLERANCE = 0.005
+MAX_OTHER_MODELS_COUNT = 100 * MAX_PARAMETERS  # it bounds their bytes too
 
 
 def add_weaker(values: Values, weaker: Mapping[str, Any], source: str, warnings: list[str]) -> None:
@@ -55,9 +56,11 @@ def resolve_job(
         warnings.append("shard_size is ignored: it applies to hybrid sharding only")
     if "parameters" in values and "sharding" not in values and defaults["sharding"] != "no_shard":
         warnings.append(f"sharding is not given, so {defaults['sharding']} is assumed")
+    other_models = _other_models(described.get("other_models"), warnings)
     return JobSpec(
         name=name,
         architecture=architecture,
+        other_models=other_models,
         given=frozenset(values) | ({"model"} if architecture else set()),
         warnings=tuple(dict.fromkeys(warnings)),
         **{**defaults, **values},
@@ -74,6 +77,22 @@ def _parse_claims(described: Mapping[str, object], warnings: list[str]) -> Value
             except ValueError as error:
                 warnings.append(f"{key} from the trainer is ignored: {error}")
     return claims
+
+
+def _other_models(claim: object, warnings: list[str]) -> OtherModels | None:
+    if claim is None:
+        return None
+    if isinstance(claim, Mapping):
+        total, trainable, state = (
+            claim.get("parameters"),
+            claim.get("trainable_parameters"),
+            claim.get("state_bytes"),
+        )
+        counts: list[Any] = [total, trainable or 0, state or 0]
+        if all(type(count) is int and 0 <= count <= MAX_OTHER_MODELS_COUNT for count in counts):
+            return OtherModels(counts[0], min(counts[:2]), state)
+    warnings.append("other_models from the trainer is ignored: it needs `parameters`, and whole numbers")
+    return None
 
 
 def _same_model(count: int, other: int) -> bool:

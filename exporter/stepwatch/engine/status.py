@@ -133,6 +133,9 @@ def _description(job: JobView) -> dict[str, str | int | float | bool | None]:
     spec = job.expectation.spec
     is_described = bool(spec.given - {"world_size"})
     keys = {key: getattr(spec, key, None) if is_described else None for key in JOB_KEYS}
+    for key in ("parameters", "trainable_parameters"):
+        if spec.other_models and (count := getattr(spec, key)) is not None:
+            keys[key] = count + getattr(spec.other_models, key)
     if spec.micro_batch_size:
         keys["train_batch_size"] = spec.micro_batch_size * spec.gradient_accumulation * spec.data_parallel
     return {

@@ -7,6 +7,15 @@ from stepwatch.model.mesh import Mesh
 
 
 @dataclass(frozen=True)
+class OtherModels:
+    """What a rank holds beside the main model, such as a teacher or an EMA copy."""
+
+    parameters: int
+    trainable_parameters: int
+    state_bytes: int | None  # on one rank
+
+
+@dataclass(frozen=True)
 class JobSpec:
     """None is unknown. `given` holds the keys that were stated, or that follow from a stated one."""
 
@@ -14,6 +23,7 @@ class JobSpec:
     architecture: Architecture | None = None
     parameters: int | None = None  # LoRA adapters included
     trainable_parameters: int | None = None
+    other_models: OtherModels | None = None  # the two counts above leave them out
     framework: str = "single"
     sharding: str = "no_shard"
     world_size: int = 1  # every rank, tensor- and pipeline-parallel ones too

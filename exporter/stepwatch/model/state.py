@@ -28,7 +28,10 @@ def model_state_bytes(spec: JobSpec) -> int | None:
     config = fsdp_config(spec)
     if config is None or spec.parameters is None or spec.trainable_parameters is None:
         return None
-    return FsdpMemoryAnalyzer.peak_memory(config, spec.parameters, spec.trainable_parameters)
+    others = spec.other_models.state_bytes if spec.other_models else 0
+    if others is None:
+        return None
+    return FsdpMemoryAnalyzer.peak_memory(config, spec.parameters, spec.trainable_parameters) + others
 
 
 def vs_ddp_ratio(spec: JobSpec) -> float | None:

@@ -11,9 +11,13 @@ import torch
 from stepwatch.client.faults import optional
 from stepwatch.client.pytorch.clock import CudaClock, gpu_of
 from stepwatch.client.pytorch.description import describe_job
+from stepwatch.client.pytorch.description.other_models import other_models
 from stepwatch.client.pytorch.description.place import coordinates
 from stepwatch.client.pytorch.description.subject import Subject
+from stepwatch.client.pytorch.inventory import Inventory
 from stepwatch.client.pytorch.reporter import Reporter
+
+MOST_STEPS_BETWEEN_SURVEYS = 256
 
 
 class Announcer:
@@ -23,6 +27,10 @@ class Announcer:
         self.models: dict[str, weakref.ref[Any]] = {}  # the trained one while it lives
         self.needs_optimizer = False
         self.shape: dict[str, int] | None = None  # as last announced
+        self.inventory = Inventory()
+        self.next_survey = 1  # a step
+        self._surveyed: tuple[int, int] | None = None
+        self._others: dict[str, object] = {}
         self._reporter = reporter
         self._whole: weakref.ref[Any] | None = None
         self._autocast: Any = None
@@ -50,11 +58,28 @@ class Announcer:
             self._describe(module, optimizer if isinstance(optimizer, torch.optim.Optimizer) else None)
         self.needs_optimizer = False
 
+    def survey(self, steps: int, optimizer: Any) -> None:
+        """Looks for other models: after each of the first steps, and then ever more seldom."""
+        inventory, model = self.inventory, self.models.get("trained")
+        self.next_survey = steps + min(1 + steps // 4, MOST_STEPS_BETWEEN_SURVEYS)
+        inventory.end_setup()
+        if model is None or (module := model()) is None or inventory.size() == self._surveyed:
+            return
+        self._surveyed = inventory.size()
+        optimizer = optimizer if isinstance(optimizer, torch.optim.Optimizer) else None
+        with optional("other models"), torch._C.DisableTorchFunction():
+            subject = Subject(module, optimizer, None, self._pipeline_ranks)
+            others = other_models(subject, inventory.modules.living(), inventory.optimizers.living())
+            others = others or dict.fromkeys(self._others)  # a daemon keeps a key that is left out
+            if others != self._others:
+                self._others, self.shape = others, None
+
     def announce(self, shape: dict[str, int]) -> None:
         session, clock = self._reporter.session, self._reporter.timeline.clock
         if session is not None:
             gpu = gpu_of(clock) if isinstance(clock, CudaClock) else {}
-            session.announce(**gpu, coordinates=self._coordinates, description={**shape, **self._job})
+            description = {**shape, **self._job, **self._others}
+            session.announce(**gpu, coordinates=self._coordinates, description=description)
         self.shape = shape
 
     def _describe(self, module: Any, optimizer: Any) -> None:

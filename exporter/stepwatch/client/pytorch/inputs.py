@@ -1,4 +1,4 @@
-"""Finds the batch in a call's arguments."""
+"""Finds the batch in a call's arguments, and reads the script's tensors."""
 
 from __future__ import annotations
 
@@ -38,6 +38,13 @@ def batch_of(tensor: Any) -> Batch:
         return tensor.size(0), values.numel(), has_tokens, None
     shape = tensor.shape
     return shape[0], shape.numel(), has_tokens, shape[1] if has_tokens and len(shape) == 2 else None
+
+
+def copy_to_host(value: Any) -> Any:
+    """Does not wait for a GPU: the copy is good once the device has passed the end of the step."""
+    if not isinstance(value, torch.Tensor):
+        return value
+    return value.detach().to("cpu", non_blocking=value.is_cuda, copy=True)
 
 
 def _is_side_input(key: object) -> bool:

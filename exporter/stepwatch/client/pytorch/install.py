@@ -53,6 +53,8 @@ def install(job: Callable[[], str | None]) -> Callable[[], None]:
 
     with optional("forward time and tokens"):
         root_calls.install(reporter, calls.enter_module)
+    with optional("other models"):
+        announcer.inventory.install(reporter)
     when_imported("torch._dynamo.eval_frame", watch_compiler)
     when_imported("torch._dynamo.callback", watch_compilations)
     with optional("backward time"):

@@ -16,6 +16,7 @@ from stepwatch.client.pytorch.announcer import Announcer
 from stepwatch.client.pytorch.clock import clock_in_use
 from stepwatch.client.pytorch.inputs import batch_of, main_input
 from stepwatch.client.pytorch.memory import MemoryWatcher
+from stepwatch.client.pytorch.packing import packing_reader
 from stepwatch.client.pytorch.patching import Function, around, guarded, is_tracing, not_compiled, patch
 from stepwatch.client.pytorch.reporter import Reporter
 from stepwatch.client.tracker import Leave
@@ -120,10 +121,19 @@ class ModelCalls:
             self._timeline.times_phases = False
         if not self._announcer.models:
             self._announcer.describe_model(module)
+        if batch and batch[3] and type(inputs) is tuple:
+            self._note_packing(model, tensor, inputs)
         leave = tracker.forward(model, weights, is_training, batch)
         if tracker.counter.shape is not self._announcer.shape:
             self._announcer.announce(tracker.counter.shape)
         return leave
+
+    def _note_packing(self, model: int, tokens: Any, inputs: tuple[Any, ...]) -> None:
+        tracker, keywords = self._tracker, inputs[-1]
+        if type(keywords) is dict and "position_ids" in keywords:
+            is_counted = tracker.capture is None and tracker.counter.model in (None, model)
+            if is_counted and (read := packing_reader(tokens, keywords)):
+                self._timeline.stretch.readers.append(read)
 
     def _follow_device(self, module: Any, tensor: Any) -> None:
         if (tensor is None or not tensor.is_cuda) and module is not None:
@@ -136,6 +146,7 @@ class ModelCalls:
     def _find_weights(self, module: Any) -> tuple[int, object]:
         """The id of the first parameter, which a module shares with its wrappers, or 0."""
         key = id(module)
+        self._announcer.inventory.note_model(module)
         # Not a lambda: Python would discard a signal's exception that is raised inside the callback.
         forget = weakref.ref(module, functools.partial(self._weights.pop, key))
         return self._weights.setdefault(key, (next(map(id, module.parameters()), 0), forget))

@@ -12,6 +12,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 from stepwatch.client.clock import HOST
 from stepwatch.client.faults import optional
 from stepwatch.client.pytorch.announcer import Announcer
+from stepwatch.client.pytorch.inputs import copy_to_host
 from stepwatch.client.pytorch.memory import MemoryWatcher
 from stepwatch.client.pytorch.patching import guarded, is_tracing, not_compiled
 from stepwatch.client.pytorch.reporter import Reporter
@@ -64,7 +65,7 @@ class Updates:
 
     def note_skipped(self, flags: list[Any]) -> None:
         """The update was skipped if any of the flags, which may be on a GPU, is set."""
-        copies = [_copy_to_host(flag) for flag in flags]
+        copies = [copy_to_host(flag) for flag in flags]
         self._timeline.stretch.readers.append(
             lambda record: record.count("skipped", any(map(bool, copies)) + 0)
         )
@@ -74,6 +75,7 @@ class Updates:
 
     def _before_step(self, optimizer: Any, args: object, kwargs: object) -> None:
         self._optimizer_calls += 1
+        self._announcer.inventory.optimizers.add(optimizer)
         if self._starts_afresh is None:
             self._starts_afresh = not getattr(optimizer, "state", None)
         if not is_tracing():
@@ -100,6 +102,8 @@ class Updates:
             self._timeline.stretch.readers.append(lambda record: self._number(record, steps))
         if announcer.needs_optimizer:
             announcer.describe_optimizer(optimizer)
+        if counter.steps >= announcer.next_survey:
+            announcer.survey(counter.steps, optimizer)
         if counter.shape is not announcer.shape:
             announcer.announce(counter.shape)
         if self._timeline.clock is not HOST:
@@ -115,7 +119,7 @@ class Updates:
         if self._starts_afresh:
             self._steps_before = 0
             return
-        copy, steps, self._is_finding_number = _copy_to_host(count), self._counter.steps, True
+        copy, steps, self._is_finding_number = copy_to_host(count), self._counter.steps, True
 
         def read(_: StepRecord) -> None:
             self._steps_before = max(0, int(copy) - steps)
@@ -131,10 +135,3 @@ class Updates:
         while frame is not None and frame.f_code is not self._step_code:
             frame = frame.f_back
         return frame is not None
-
-
-def _copy_to_host(value: Any) -> Any:
-    """Does not wait for a GPU: the copy is good once the device has passed the end of the step."""
-    if not isinstance(value, torch.Tensor):
-        return value
-    return value.detach().to("cpu", non_blocking=value.is_cuda, copy=True)

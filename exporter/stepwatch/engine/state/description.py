@@ -15,7 +15,7 @@ _MOST_BYTES = {
     for key, job_key in JOB_KEYS.items()
     if not job_key.config_only
     for prefix in ("", "stage3_")
-} | {MODEL_KEY: MAX_MODEL_CONFIG_BYTES}
+} | {MODEL_KEY: MAX_MODEL_CONFIG_BYTES, "other_models": MAX_VALUE_BYTES}
 
 Description = dict[str, bytes]  # as objects, the same JSON can take twenty times the memory
 

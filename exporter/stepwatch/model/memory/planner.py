@@ -15,6 +15,7 @@ from stepwatch.model.state import fsdp_config
 MIB = 2**20
 CONTEXT_BYTES = (742 * MIB, 830 * MIB)  # CUDA's own, least and most measured
 NCCL_ALLOWANCE_BYTES = 1024 * MIB
+NEGLIGIBLE_SHARE = 0.001  # of the parameters, as a loss module's own are
 # The caching allocator holds more than is in use. Most of the excess is blocks that short-lived tensors left.
 LEAST_SLACK_OF_PEAK, MOST_SLACK_OF_PEAK, MOST_SLACK_OF_SHORT_LIVED = 0.01, 0.15, 0.35
 
@@ -31,6 +32,10 @@ def predict(spec: JobSpec) -> Prediction:
         return Prediction(None, "model state only: context and expert parallelism are not modelled")
     if model is None:
         return Prediction(None, "model state only: the architecture is not known; give `model`")
+    if spec.other_models and spec.other_models.parameters > NEGLIGIBLE_SHARE * model.parameters:
+        return Prediction(
+            None, "model state only: the job holds other models beside the one that is described"
+        )
     if config is None:
         return Prediction(None, f"{spec.sharding} needs world_size, and hybrid sharding shard_size too")
     if spec.micro_batch_size is None or spec.sequence_length is None:

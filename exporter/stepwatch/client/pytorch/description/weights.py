@@ -17,9 +17,9 @@ class Weight(NamedTuple):
 
 
 def counts(subject: Subject) -> dict[str, object]:
-    if _holds_a_part(subject):
+    if holds_a_part(subject):
         return {}
-    weights = [*all_weights(subject), *_trained_elsewhere(subject)]
+    weights = [*all_weights(subject), *map(weight_of, trained_elsewhere(subject))]
     total = sum(weight.elements for weight in weights)
     trainable = sum(weight.elements for weight in weights if weight.trained)
     return {"parameters": total, "trainable_parameters": trainable} if total else {}
@@ -43,13 +43,13 @@ def all_weights(subject: Subject) -> Iterator[Weight]:
         at = record._module_info
         managed.add((id(at.module), at.param_name))
         managed.update(zip(map(id, at.shared_modules), at.shared_param_names))  # noqa: B905
-        yield _weight(record.sharded_param)
+        yield weight_of(record.sharded_param)
     paused = _paused(subject)
     for module in subject.modules:
         for name, tensor in module._parameters.items():
             if tensor is not None and id(tensor) not in seen and (id(module), name) not in managed:
                 seen.add(id(tensor))
-                yield _weight(tensor)._replace(trained=tensor.requires_grad or id(tensor) in paused)
+                yield weight_of(tensor)._replace(trained=tensor.requires_grad or id(tensor) in paused)
 
 
 def _paused(subject: Subject) -> set[int]:
@@ -58,7 +58,7 @@ def _paused(subject: Subject) -> set[int]:
     return {id(tensor) for state in states for tensor, is_trained in state.items() if is_trained}
 
 
-def _weight(tensor: Any) -> Weight:
+def weight_of(tensor: Any) -> Weight:
     if hasattr(tensor, "ds_numel"):  # ZeRO-3 leaves an empty tensor in the module
         elements = tensor.ds_numel
     elif is_a(tensor, "bitsandbytes", "Params4bit") and tensor.quant_state is not None:
@@ -68,7 +68,7 @@ def _weight(tensor: Any) -> Weight:
     return Weight(int(elements), tensor.requires_grad, tensor.dtype)
 
 
-def _trained_elsewhere(subject: Subject) -> list[Weight]:
+def trained_elsewhere(subject: Subject) -> list[Any]:
     """Weights updated together with the model's, where a loop calls an encoder and then a head."""
     if subject.optimizer is None or subject.engine or subject.fsdp1_units or subject.fsdp2_states:
         return []
@@ -77,10 +77,10 @@ def _trained_elsewhere(subject: Subject) -> list[Weight]:
     # An optimizer that lacks some of the model's trained weights may hold master copies in their place.
     if any(tensor.requires_grad and key not in updated for key, tensor in own.items()):
         return []
-    return [_weight(tensor) for key, tensor in updated.items() if key not in own]
+    return [tensor for key, tensor in updated.items() if key not in own]
 
 
-def _holds_a_part(subject: Subject) -> bool:
+def holds_a_part(subject: Subject) -> bool:
     """Whether some weights have no size yet, or lie on other ranks with nothing here to say how many."""
     engine = subject.engine
     if subject.pipeline_ranks > 1 or megatron_sizes().get("pipeline_parallel", 1) > 1:

@@ -1,0 +1,40 @@
+"""Rows of packed documents, which attend only within each document."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+
+from stepwatch.client.faults import optional
+from stepwatch.client.pytorch.inputs import copy_to_host
+from stepwatch.client.record import StepRecord
+
+
+def packing_reader(tokens: Any, keywords: Mapping[str, Any]) -> Callable[[StepRecord], None] | None:
+    """Corrects the record, once the device has passed the batch, for positions that start again in a row."""
+    positions, mask = keywords["position_ids"], keywords.get("attention_mask")
+    if type(positions) is not torch.Tensor or positions.shape != tokens.shape or positions.dim() != 2:
+        return None
+    if isinstance(mask, torch.Tensor) and mask.dim() == 2:  # a padding mask: each row is one document
+        return None
+    copy = copy_to_host(positions)
+
+    def read(record: StepRecord) -> None:
+        with optional("packed documents"):
+            if "token_pairs" in record.counts:
+                record.counts["token_pairs"] -= _pairs_across_documents(copy)
+
+    return read
+
+
+def _pairs_across_documents(positions: Any) -> int:
+    rows, length = positions.shape
+    starts = torch.ones(positions.shape, dtype=torch.bool, device="cpu")
+    starts[:, 1:] = positions[:, 1:] != positions[:, :-1] + 1
+    offsets = starts.flatten().nonzero().flatten().tolist()
+    if 2 * len(offsets) > rows * length:  # these are positions of some other kind
+        return 0
+    ends = [*offsets[1:], rows * length]
+    return int(rows * length**2 - sum((end - start) ** 2 for start, end in zip(offsets, ends)))  # noqa: B905
