@@ -25,11 +25,18 @@ def _over_gpus(aggregate: str, name: str) -> str:
 
 MFU = _over_ranks("avg", "stepwatch_mfu_ratio")
 GOODPUT = _over_ranks("avg", "stepwatch_goodput_ratio")
-TOKENS = _over_ranks("sum", "stepwatch_tokens_per_second")
+_ONE = f"group({series('stepwatch_rank_up', JOB)})"
+_RUNNING_HERE = f"on (instance) {series('stepwatch_rank_up', JOB)} == 1"
+_RANKS_A_TOKEN = f"(max({series('stepwatch_ranks_per_token', JOB)} and {_RUNNING_HERE}) or {_ONE})"
+# Later stages are fed activations, so they may count none of the tokens that they work on.
+_UNCOUNTED = (
+    f"(count({running('stepwatch_steps_total', JOB)} and on () {series('stepwatch_pipeline_stages', JOB)})"
+    f" / {_over_ranks('count', 'stepwatch_tokens_per_second')} > 1 or {_ONE})"
+)
+TOKENS = f"{_over_ranks('sum', 'stepwatch_tokens_per_second')} * {_UNCOUNTED} / {_RANKS_A_TOKEN}"
 
 
 def _headline() -> list[Panel]:
-    running_here = f"on (instance) {series('stepwatch_rank_up', JOB)} == 1"
     world_size = series("stepwatch_world_size", JOB)
     connected = f"sum(max by (rank) ({series('stepwatch_rank_up', JOB)}))"
     return [
@@ -38,17 +45,17 @@ def _headline() -> list[Panel]:
             "Ranks missing",
             "The world size of a running job, less its connected ranks.",
             "none",
-            f"clamp_min(max({world_size} and {running_here}) - {connected}, 0)",
+            f"clamp_min(max({world_size} and {_RUNNING_HERE}) - {connected}, 0)",
             alarming=True,
         ),
         figure("MFU", "Model FLOP over the GPUs' dense peak. Needs a known model and GPU.", RATIO, MFU),
         figure("Goodput", "Forward, backward and optimizer time over wall time.", RATIO, GOODPUT),
-        figure("Tokens a second", "Summed over ranks, padding included.", "short", TOKENS),
+        figure("Tokens a second", "Each token counts once, padding included.", "short", TOKENS),
         figure(
             "Energy a token",
-            "GPU energy for each token: the mean of the ranks.",
+            "GPU energy for each token, over all the ranks that work on it.",
             "joule",
-            _over_ranks("avg", "stepwatch_energy_per_token_joules"),
+            f"{_over_ranks('avg', 'stepwatch_energy_per_token_joules')} * {_RANKS_A_TOKEN}",
         ),
     ]
 
@@ -114,10 +121,10 @@ def _ranks() -> list[Panel]:
     return [
         rank_map(
             "Own work by rank",
-            "A rank's step less its waiting, over the job's median. A straggler is a red row."
+            "A rank's step less its waiting, over its stage's median. A straggler is a red row."
             " Shows the 24 ranks whose work peaked highest in the range.",
-            f"max by (rank) ({work} and on (rank) {worst_in_range} and {is_running})"
-            f" / on () group_left () (quantile(0.5, {work}) > 0)",
+            f"max by (rank) (({work} and on (rank) {worst_in_range} and {is_running})"
+            f" / on (stage) group_left () (quantile by (stage) (0.5, {work}) > 0))",
         ),
         listing(
             "Slowest ranks",
@@ -134,11 +141,52 @@ def _ranks() -> list[Panel]:
     ]
 
 
+def _by_stage(aggregate: str, expression: str) -> str:
+    return f'label_replace({aggregate} by (stage) ({expression}), "stage", "all", "stage", "")'
+
+
+def _stages() -> list[Panel]:
+    places = f"max by ({RANK}, stage) ({running('stepwatch_rank_info', JOB)})"
+    work, wait = (_by_stage("avg", running(name, JOB)) for name in (WORK, "stepwatch_step_wait_seconds"))
+
+    def placed(aggregate: str, name: str) -> str:
+        return _by_stage(aggregate, f"{series(name, JOB)} * on ({RANK}) group_left (stage) {places}")
+
+    return [
+        _lines(
+            "Own work by stage",
+            "The mean of each pipeline stage's ranks. The highest line sets the pace."
+            ' A job with no pipeline has the one stage "all".',
+            "s",
+            {"stage {{stage}}": work},
+        ),
+        listing(
+            "Stages",
+            "A heavy stage works most and waits least. When all stages wait alike, it is the pipeline's"
+            " bubble or the network. Memory is the highest peak of a stage's ranks.",
+            [
+                Label("Stage", "stage", width=70),
+                Value("Ranks", "none", _by_stage("count", places)),
+                Value("Own work", "s", work),
+                Value("Wait", "s", wait),
+                Value("MFU", RATIO, placed("avg", "stepwatch_mfu_ratio")),
+                Value("Peak memory", "bytes", placed("max", "stepwatch_memory_peak_allocated_bytes")),
+            ],
+            sort_by="Stage",
+        ),
+    ]
+
+
 def _throughput() -> list[Panel]:
     bandwidth = series("stepwatch_collective_bus_bandwidth_bytes_per_second", JOB)
     activity = {"utilization": "utilization", "SM active": "sm_active", "tensor active": "tensor_active"}
     return [
-        _lines("Tokens a second, all ranks", "Padding included.", "short", {"tokens": TOKENS}),
+        _lines(
+            "Tokens a second, all ranks",
+            "Each token counts once, padding included.",
+            "short",
+            {"tokens": TOKENS},
+        ),
         _lines(
             "Collective bus bandwidth",
             "By the nccl-tests convention: the mean of the ranks. Waiting for a late peer lowers it.",
@@ -193,6 +241,7 @@ def build() -> model.Dashboard:
             "Time",
             Line(8, _time()),
             Line(12, _ranks()),
+            Line(8, _stages()),
             Line(8, _throughput()),
             "Memory",
             Line(9, _memory()),

@@ -30,6 +30,7 @@ CONFIG = {
             "peak_flops": 1e15,  # an MFU of 0.4
         },
         {"name": "starved", "flop_per_token": 1e11, "peak_flops": 1e15},
+        {"name": "piped", "pipeline_parallel": 2, "flop_per_token": 6e11, "peak_flops": 1e15},
     ],
 }
 WAITING = {"data": 0.01, "forward": 0.04, "backward": 0.08, "optimizer": 0.01, "communication": 0.06}
@@ -99,6 +100,10 @@ def cluster(folder):
             (b.join(LLAMA, 2, 0, 4), WAITING),
             (b.join(LLAMA, 3, 1, 4), STRAGGLING),
             *((a.join("starved", rank, 3, 2, slurm_job="4242"), STARVED) for rank in (0, 1)),
+            *(
+                (node.daemon.send(hello("piped", rank, world_size=2, coordinates={"pipeline": rank})), phases)
+                for rank, (node, phases) in enumerate([(a, WAITING), (b, STRAGGLING)])
+            ),
         ]
         stop = threading.Event()
         thread = threading.Thread(target=_train, args=(trainers, (a, b), stop))

@@ -58,7 +58,7 @@ def settled_moment(with_rules, without):
     end = int(time.time()) - 1.5  # off the whole seconds at which subqueries are evaluated
     scraped = f"count(min_over_time(up[{SPAN + 2}s]) == 1 and up offset {SPAN + 1}s) == 2"
     shown = (
-        "count(rank_cause:stepwatch_finding:merged) == 3 and count(stepwatch_gpu_up == 0) == 1"
+        "count(rank_cause:stepwatch_finding:merged) == 4 and count(stepwatch_gpu_up == 0) == 1"
         " and count(stepwatch_gpu_holder_info offset 2s) == 4"
     )
     checks = (with_rules, scraped), (without, scraped), (with_rules, shown)
@@ -118,16 +118,22 @@ def test_legends_and_columns_name_labels_that_the_queries_return(view, name):
 
 
 def test_the_variables_list_jobs_and_nodes(view):
-    assert view.series("job", "$training_job") == [LLAMA, "starved"]
+    assert view.series("job", "$training_job") == [LLAMA, "piped", "starved"]
     assert set(view.series("node", "$instance")) == {view.a.instance, view.b.instance}
 
 
 def test_the_fleet_ranks_jobs_and_lists_findings(view):
-    assert [view.last("fleet", title) for title in ("GPUs up", "GPUs down", "Running jobs")] == [9, 1, 2]
-    assert view.last("fleet", "Lowest MFU", "training_job") == approx({LLAMA: 0.4, "starved": 0.1}, rel=0.15)
-    assert view.last("fleet", "Lowest goodput", "training_job", key="B") == {LLAMA: 4, "starved": 2}
+    assert [view.last("fleet", title) for title in ("GPUs up", "GPUs down", "Running jobs")] == [9, 1, 3]
+    assert view.last("fleet", "Lowest MFU", "training_job") == approx(
+        {LLAMA: 0.4, "piped": 0.3, "starved": 0.1}, rel=0.15
+    )
+    assert view.last("fleet", "Lowest goodput", "training_job", key="B") == {
+        LLAMA: 4,
+        "piped": 2,
+        "starved": 2,
+    }
     findings = view.last("fleet", "Open findings", "training_job", "cause")
-    assert findings == {f"{LLAMA} straggler": 1, "starved input_bound": 2}
+    assert findings == {f"{LLAMA} straggler": 1, "piped stage_imbalance": 1, "starved input_bound": 2}
 
 
 def test_gpu_hours_add_up_the_history(view):
@@ -183,6 +189,19 @@ def test_the_straggler_stands_out_and_the_moved_rank_counts_once(view):
     }
     ranks = view.last("node", "Ranks", "device", "training_job", "rank")
     assert set(ranks) == {f"GPU 0 {LLAMA} 0", f"GPU 1 {LLAMA} 1", "GPU 3 starved 0", "GPU 3 starved 1"}
+
+
+def test_a_pipeline_shows_its_stages_and_counts_its_tokens_once(view):
+    def last(*panel, **keys):
+        return view.last("job", *panel, training_job="piped", **keys)
+
+    assert last("Tokens a second, all ranks") == approx(TOKENS / STEP_SECONDS, rel=0.15)
+    assert last("Own work by stage", "stage") == approx({"0": 0.14, "1": 0.195})
+    assert last("Stages", "stage", key="C") == approx({"0": 0.06, "1": 0.005})
+    assert last("Stages", "stage", key="D") == approx({"0": 0.3, "1": 0.3}, rel=0.15)
+    assert last("Own work by rank", "rank") == approx({"0": 1, "1": 1})
+    assert last("Open findings", "cause", "rank") == {"stage_imbalance 1": 1}
+    assert view.last("job", "Stages", "stage") == {"all": 4}
 
 
 def test_the_node_shows_what_nvml_said(view):

@@ -118,3 +118,16 @@ def test_a_job_leads_with_mfu_and_goodput_and_shows_its_keys_and_capacity(view):
     assert re.search(r"capacity\s+80.0 GB", shown)
     assert "so the two differ" in shown
     assert ("py-spy dump" in shown, "`" in shown) == (True, False)
+
+
+def test_a_rank_shows_its_place_on_the_axes_that_the_job_uses(view):
+    places = [{"data": 0, "pipeline": 0, "tensor": 0}, {"data": 1, "pipeline": 2, "tensor": 0}, None]
+    ranks = [rank(number, coordinates=place) for number, place in enumerate(places)]
+    text = words_of(view(status(job(ranks=ranks, description={"tensor_parallel": 2}))))
+    assert set(re.findall(r"pp\d[ a-z\d]*?tp\d", text)) == {"pp0 dp0 tp0", "pp2 dp1 tp0"}
+    assert "place: pp pipeline stage, dp data rank, tp tensor rank" in text
+
+
+def test_data_parallelism_alone_needs_no_place(view):
+    ranks = [rank(number, coordinates={"data": number, "pipeline": 0}) for number in range(2)]
+    assert not re.search(r"place|dp\d", words_of(view(status(job(ranks=ranks)))))

@@ -25,6 +25,7 @@ PHASE_ORDER = (
     "evaluation",
     "compile",
 )
+AXES = {"pipeline": "pp", "data": "dp", "context": "cp", "expert": "ep", "tensor": "tp"}
 _DEEPSPEED_KEYS = [name for name, key in JOB_KEYS.items() if key.help.startswith("DeepSpeed")]
 IMPLAUSIBLE_MFU = "An MFU above 100% cannot be right: check the tokens, flop_per_token and peak_flops."
 WHY_COSTS_DIFFER = (
@@ -62,7 +63,7 @@ def scores(job: Job) -> list[Score]:
             "tokens a second",
             words.number(known.tokens_per_second),
             "{} tokens/s",
-            "The sum over the ranks that report here.",
+            "Of the ranks that report here. A token that several ranks work on counts once.",
         ),
         Score(
             "joules a token",
@@ -113,6 +114,29 @@ def shown_ranks(job: Job, most: int = MAX_RANKS) -> list[Rank]:
         key=lambda rank: (not has_failed(rank), not rank.causes, rank.state == job.state, rank.rank),
     )
     return sorted(urgent[:most], key=lambda rank: rank.rank)
+
+
+def axes(job: Job) -> list[str]:
+    """Those along which the job is split. None under data parallelism alone: the rank says it all."""
+    split = [
+        axis
+        for axis in AXES
+        if job.description.get(f"{axis}_parallel") not in (None, 1)
+        or any(rank.coordinates and rank.coordinates.get(axis) for rank in job.ranks)
+    ]
+    return split if split != ["data"] and any(rank.coordinates for rank in job.ranks) else []
+
+
+def place(rank: Rank, along: list[str]) -> str:
+    """Such as "pp1 dp0 tp3"."""
+    if rank.coordinates is None:
+        return ""
+    return " ".join(f"{AXES[axis]}{rank.coordinates.get(axis, 0)}" for axis in along)
+
+
+def place_key(along: list[str]) -> str:
+    names = (f"{AXES[axis]} {'pipeline stage' if axis == 'pipeline' else axis + ' rank'}" for axis in along)
+    return f"place: {', '.join(names)}" if along else ""
 
 
 def in_step_order(phases: Iterable[str]) -> list[str]:

@@ -136,12 +136,16 @@ def _ranks(
     phases, longest = jobs.phase_names(ranks), jobs.longest_step(ranks)
     hosts = [plain(rank.host if with_hosts and rank.host else "") for rank in ranks]
     notes = [plain(_notes(rank, job), "yellow" if rank.rank in alarmed else "") for rank in ranks]
-    bar_width = max(10, min(48, width - _FIGURES_WIDTH - max(map(len, hosts)) - max(map(len, notes))))
+    axes = jobs.axes(job)
+    places = [plain(jobs.place(rank, axes)) for rank in ranks]
+    texts_width = sum(max(map(len, column)) for column in (places, hosts, notes)) + 2 * bool(axes)
+    bar_width = max(10, min(48, width - _FIGURES_WIDTH - texts_width))
     yield _table(
-        ("rank", "host", "steps", "step", "by phase", "goodput", "MFU", "peak", ""),
+        ("rank", "place", "host", "steps", "step", "by phase", "goodput", "MFU", "peak", ""),
         [
             (
                 plain(str(rank.rank)),
+                place,
                 host,
                 plain(f"{rank.steps:,}"),
                 plain(words.duration(rank.scores.step_seconds)),
@@ -151,12 +155,14 @@ def _ranks(
                 plain(words.size(rank.memory.peak_allocated_bytes)),
                 note,
             )
-            for rank, host, note in zip(ranks, hosts, notes, strict=True)
+            for rank, place, host, note in zip(ranks, places, hosts, notes, strict=True)
         ],
-        left=("host", "by phase", ""),
+        left=("place", "host", "by phase", ""),
     )
     if phases:
         yield Text("  ").join(_cells(phase, 1) + plain(f" {phase}", "dim") for phase in phases)
+    if axes:
+        yield plain(jobs.place_key(axes), "dim")
 
 
 def _notes(rank: Rank, job: Job) -> str:
@@ -204,7 +210,9 @@ def _table(headings: Sequence[str], rows: Sequence[Sequence[Text]], left: Sequen
     table = Table(box=None, pad_edge=False, header_style="dim")
     for heading in (headings[i] for i in kept):
         justify: JustifyMethod = "left" if heading in left else "right"
-        table.add_column(heading, justify=justify, overflow="fold", no_wrap=heading not in ("host", ""))
+        table.add_column(
+            heading, justify=justify, overflow="fold", no_wrap=heading not in ("place", "host", "")
+        )
     for row in rows:
         table.add_row(*(row[i] for i in kept))
     return table
