@@ -1,23 +1,34 @@
-from pathlib import Path
-
 import pytest
+from pytest import approx
 
+from tests.cuda.runs import watch
 from tests.support.programs import require_module
 from tests.support.reports import status_of
-from tests.support.standin import standin_environment
-from tests.support.torch_jobs import run_job, torchrun, when_ended
+
+WIDTH, LENGTH, WORDS, LAYERS = 128, 64, 256, 4
+TOKENS = 3 * 2 * 2 * LENGTH
+PARAMETERS = (WORDS + LENGTH + 2) * WIDTH + LAYERS * (12 * WIDTH**2 + 13 * WIDTH)
+FLOP_A_TOKEN = 6 * (WORDS * WIDTH + LAYERS * 12 * WIDTH**2) + 12 * LAYERS * WIDTH * LENGTH
 
 
-@pytest.mark.parametrize(("axis", "sizes"), [("tensor", (2, 1)), ("pipeline", (1, 2))])
-def test_steps_and_tokens_are_exact_and_each_rank_knows_its_place(daemon, folder, axis, sizes):
+@pytest.mark.parametrize(("tensor", "chunks"), [(2, 1), (1, 2)], ids=["tensor", "virtual stages"])
+def test_a_pipeline_is_counted_once_and_each_rank_knows_its_place(daemon, tensor, chunks):
     require_module("megatron")
-    script = Path(__file__).with_name("jobs") / "with_megatron.py"
-    _, errors = run_job(daemon, [*torchrun(), script, *sizes], **standin_environment(folder))
-    scrape = when_ended(daemon, ranks=2)
-    assert "stepwatch:" not in errors
-    assert scrape.by("rank", "steps_total") == {"0": 3, "1": 3}
-    assert scrape.by("rank", "tokens_total") == dict.fromkeys("01", 3 * 2 * 2 * 64)
-    assert all(scrape.by("rank", "phase_seconds_total", phase="backward")[rank] > 0 for rank in "01")
-    [job] = status_of(daemon)["jobs"]
-    assert [rank["coordinates"][axis] for rank in job["ranks"]] == [0, 1]
-    assert job["description"][f"{axis}_parallel"] == 2
+    ranks = 2 * tensor
+    run = watch(daemon, "with_megatron.py", tensor, 2, chunks, ranks=ranks)
+    run.assert_ended_well()
+    assert list(run.scrape.by("rank", "steps_total").values()) == [3] * ranks
+    assert run.scrape.by("rank", "tokens_total") == {str(rank): TOKENS for rank in range(tensor)}
+    for number, rank in enumerate(run.ranks):
+        assert run.phase_seconds(number)["backward"] > 0
+        assert (rank["coordinates"]["pipeline"], rank["coordinates"]["tensor"]) == divmod(number, tensor)
+        assert run.scrape.value("model_flop_total", rank=number) == approx(TOKENS * FLOP_A_TOKEN / ranks)
+        assert rank["scores"]["mfu"] > 0
+    expected = {
+        "tensor_parallel": tensor,
+        "pipeline_parallel": 2,
+        "parameters": PARAMETERS,
+        "train_batch_size": 4,
+        "sequence_length": LENGTH,
+    }
+    assert expected.items() <= status_of(daemon)["jobs"][0]["description"].items()

@@ -8,6 +8,7 @@ from typing import Any, Optional
 from stepwatch.client.record import StepRecord
 
 # Samples, elements, whether they are tokens, and the tokens in a row if all rows are alike.
+# A later pipeline stage has positions and no tokens. It gives the length of a row, or 0 if that is unknown.
 Batch = tuple[int, int, bool, Optional[int]]  # noqa: UP045
 
 
@@ -56,8 +57,9 @@ class StepCounter:
         self._rows = samples
         if has_tokens or not self._shares_batches:
             counts["samples"] = counts.get("samples", 0) + samples
-        if has_tokens:
-            counts["tokens"] = counts.get("tokens", 0) + elements
+        if has_tokens or length is not None:
+            unit = "tokens" if has_tokens else "positions"
+            counts[unit] = counts.get(unit, 0) + elements
             if length:
                 counts["token_pairs"] = counts.get("token_pairs", 0) + elements * length
         if elements > self._largest:

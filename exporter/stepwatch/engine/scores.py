@@ -60,8 +60,9 @@ def _rates(
     rank: Rank, steps: Tally, goodput: float | None, speed: float | None, watts: float | None
 ) -> Rates:
     basis, mfu = rank.accounts.mfu_basis, None
-    if basis and speed is not None and (flop := basis.flop_of(steps.counts)) is not None:
-        mfu = flop / steps.seconds / basis.peak_flops if speed else 0.0
+    is_fed = speed is not None or "positions" in rank.attempt.counts or "positions" in steps.counts
+    if basis and is_fed and (flop := basis.flop_of(steps.counts)) is not None:
+        mfu = flop / steps.seconds / basis.peak_flops if flop else 0.0
     stepping = max(0.0, steps.seconds - steps.phases.get("compile", 0.0))
     return Rates(
         goodput=goodput,

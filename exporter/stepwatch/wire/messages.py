@@ -60,6 +60,7 @@ class Record(Struct, kw_only=True, gc=False):
     step: Count | None = None
     steps: Count = 0
     tokens: Amount | None = None
+    positions: Amount | None = None  # in place of tokens, on a stage that is fed activations
     token_pairs: Amount | None = None  # the sum over rows of length squared
     samples: Amount | None = None
     skipped: Count | None = None
@@ -80,6 +81,13 @@ class Place(Struct, gc=False):
     pipeline: Index = 0
     context: Index = 0
     expert: Index = 0
+
+
+class StageWeights(Struct, gc=False):
+    """Of the rank's pipeline stages, over all the ranks that split their layers."""
+
+    parameters: Count
+    trainable_parameters: Count
 
 
 class Hello(Struct, tag="hello"):
@@ -103,6 +111,7 @@ class Hello(Struct, tag="hello"):
     gpu_model: Text | None = None  # for a GPU that NVML does not see
     gpu_memory_bytes: Amount | None = None
     coordinates: Place | None = None
+    stage: StageWeights | None = None
 
 
 class Device(Struct, tag="device"):

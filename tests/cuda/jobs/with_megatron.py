@@ -1,4 +1,7 @@
-"""Megatron Core's GPT with recomputation, for 3 steps of 2 micro-batches: TENSOR PIPELINE."""
+"""Megatron Core's GPT with recomputation, for 3 steps of 2 micro-batches: TENSOR PIPELINE CHUNKS.
+
+As in Megatron-LM's own loop, only the first chunk is given the tokens, and only the last the labels.
+"""
 
 import os
 import sys
@@ -12,40 +15,56 @@ from megatron.core.pipeline_parallel import get_forward_backward_func
 from megatron.core.transformer import TransformerConfig
 
 ROWS, LENGTH = 2, 64
-tensor, pipeline = map(int, sys.argv[1:])
+tensor, pipeline, chunks = map(int, sys.argv[1:])
+virtual = chunks if chunks > 1 else None
 torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
 dist.init_process_group("nccl")
-parallel_state.initialize_model_parallel(tensor, pipeline)
+parallel_state.initialize_model_parallel(tensor, pipeline, virtual)
 tensor_parallel.model_parallel_cuda_manual_seed(0)
 config = TransformerConfig(
-    num_layers=2,
+    num_layers=4,
     hidden_size=128,
     num_attention_heads=2,
     tensor_model_parallel_size=tensor,
     pipeline_model_parallel_size=pipeline,
+    virtual_pipeline_model_parallel_size=virtual,
     pipeline_dtype=torch.float32,
     deallocate_pipeline_outputs=True,  # backward then goes straight to autograd's engine
     recompute_granularity="full",
     recompute_method="uniform",
     recompute_num_layers=1,
 )
-ends = {
-    "pre_process": parallel_state.is_pipeline_first_stage(),
-    "post_process": parallel_state.is_pipeline_last_stage(),
-}
-model = GPTModel(config, get_gpt_layer_local_spec(), 256, LENGTH, **ends).cuda()
-optimizer = torch.optim.AdamW(model.parameters(), fused=True)
+
+
+def build(chunk):
+    stage = chunk * pipeline + parallel_state.get_pipeline_model_parallel_rank()
+    return GPTModel(
+        config,
+        get_gpt_layer_local_spec(),
+        256,
+        LENGTH,
+        pre_process=stage == 0,
+        post_process=stage == chunks * pipeline - 1,
+        share_embeddings_and_output_weights=True,
+        vp_stage=chunk if virtual else None,
+    ).cuda()
+
+
+def forward(_, gpt):
+    fed, labels = tokens if gpt.pre_process else None, tokens if gpt.post_process else None
+    return gpt(fed, fed, mask, labels=labels), lambda each: (each.mean(), {})
+
+
+models = [build(chunk) for chunk in range(chunks)]
+optimizer = torch.optim.AdamW(torch.nn.ModuleList(models).parameters(), fused=True)
 tokens = torch.zeros(ROWS, LENGTH, dtype=torch.long, device="cuda")
 mask = torch.zeros(1, 1, LENGTH, LENGTH, dtype=torch.bool, device="cuda")
 
 for _ in range(3):
     get_forward_backward_func()(
-        forward_step_func=lambda _, gpt: (
-            gpt(tokens, tokens, mask, labels=tokens),
-            lambda each: (each.mean(), {}),
-        ),
-        data_iterator=None,
-        model=model,
+        forward_step_func=forward,
+        data_iterator=[None] * chunks,
+        model=models,
         num_microbatches=2,
         seq_length=LENGTH,
         micro_batch_size=ROWS,

@@ -14,7 +14,9 @@ from stepwatch.client.pytorch.description import describe_job
 from stepwatch.client.pytorch.description.other_models import other_models
 from stepwatch.client.pytorch.description.place import coordinates
 from stepwatch.client.pytorch.description.subject import Subject
+from stepwatch.client.pytorch.description.weights import stage_counts
 from stepwatch.client.pytorch.inventory import Inventory
+from stepwatch.client.pytorch.pipelines import Pipelines
 from stepwatch.client.pytorch.reporter import Reporter
 
 MOST_STEPS_BETWEEN_SURVEYS = 256
@@ -27,23 +29,20 @@ class Announcer:
         self.models: dict[str, weakref.ref[Any]] = {}  # the trained one while it lives
         self.needs_optimizer = False
         self.shape: dict[str, int] | None = None  # as last announced
-        self.inventory = Inventory()
+        self.inventory, self.pipelines = Inventory(), Pipelines()
+        self.context_ranks = 1  # each is fed a piece of every row
         self.next_survey = 1  # a step
         self._surveyed: tuple[int, int] | None = None
         self._others: dict[str, object] = {}
         self._reporter = reporter
         self._whole: weakref.ref[Any] | None = None
         self._autocast: Any = None
-        self._pipeline_ranks = 1
         self._job: dict[str, object] = {}
-        self._coordinates: dict[str, int] | None = None
+        self._place: dict[str, object] = {}  # keys of the hello
 
     def note_whole_model(self, module: Any) -> None:
         """For a framework that calls only the parts of its model."""
         self._whole = weakref.ref(module)
-
-    def note_pipeline(self, ranks: int) -> None:
-        self._pipeline_ranks = ranks
 
     def describe_model(self, module: Any) -> None:
         if self._whole is not None and (whole := self._whole()) is not None:
@@ -68,7 +67,7 @@ class Announcer:
         self._surveyed = inventory.size()
         optimizer = optimizer if isinstance(optimizer, torch.optim.Optimizer) else None
         with optional("other models"), torch._C.DisableTorchFunction():
-            subject = Subject(module, optimizer, None, self._pipeline_ranks)
+            subject = Subject(module, optimizer, None, self.pipelines.seen())
             others = other_models(subject, inventory.modules.living(), inventory.optimizers.living())
             others = others or dict.fromkeys(self._others)  # a daemon keeps a key that is left out
             if others != self._others:
@@ -79,15 +78,19 @@ class Announcer:
         if session is not None:
             gpu = gpu_of(clock) if isinstance(clock, CudaClock) else {}
             description = {**shape, **self._job, **self._others}
-            session.announce(**gpu, coordinates=self._coordinates, description=description)
+            if "sequence_length" in shape:
+                description["sequence_length"] = shape["sequence_length"] * self.context_ranks
+            session.announce(**gpu, **self._place, description=description)
         self.shape = shape
 
     def _describe(self, module: Any, optimizer: Any) -> None:
         self.shape = None
         with optional("the job's description"), torch._C.DisableTorchFunction():
-            self._job = describe_job(module, optimizer, self._autocast, self._pipeline_ranks)
-        with optional("this rank's place in the layout"):
-            self._coordinates = coordinates(Subject(module, optimizer, None, self._pipeline_ranks))
+            self._job = describe_job(module, optimizer, self._autocast, self.pipelines.seen())
+        with optional("this rank's place in the layout"), torch._C.DisableTorchFunction():
+            subject = Subject(module, optimizer, None, self.pipelines.seen())
+            self.context_ranks = subject.size("context")
+            self._place = {"coordinates": coordinates(subject), "stage": stage_counts(subject)}
 
 
 def _autocast_dtype() -> Any:

@@ -20,6 +20,7 @@ _LIGHTNING = (
     ("loops.optimization.automatic", "_AutomaticOptimization._training_step", "forward"),
     ("strategies.strategy", "Strategy.training_step", "whole model"),
 )
+_MEGATRON = "megatron.core.pipeline_parallel.schedules"
 # Module, function and what it is.
 WRAPPED = (
     ("torch.distributed.checkpoint.state_dict_saver", "save", "checkpoint"),
@@ -27,7 +28,10 @@ WRAPPED = (
     ("safetensors.torch", "save_file", "checkpoint"),
     ("transformers.modeling_utils", "PreTrainedModel.save_pretrained", "checkpoint"),
     ("transformers.generation.utils", "GenerationMixin.generate", "generation"),
-    ("megatron.core.pipeline_parallel.schedules", "custom_backward", "backward"),
+    (_MEGATRON, "custom_backward", "backward"),
+    (_MEGATRON, "forward_step", "megatron forward"),
+    (_MEGATRON, "forward_backward_pipelining_with_interleaving", "megatron schedule"),
+    (_MEGATRON, "forward_backward_pipelining_without_interleaving", "megatron schedule"),
     ("transformers.trainer", "Trainer._save_checkpoint", "checkpoint"),
     ("transformers.trainer", "Trainer.save_model", "checkpoint"),
     ("transformers.trainer", "Trainer.evaluate", "evaluation"),
@@ -40,7 +44,9 @@ WRAPPED = (
     ("deepspeed.runtime.engine", "DeepSpeedEngine.backward", "backward"),
     ("deepspeed.runtime.engine", "DeepSpeedEngine._take_model_step", "deepspeed update"),
     ("deepspeed.runtime.pipe.engine", "PipelineEngine.train_batch", "pipeline engine"),
-    ("torch.distributed.pipelining.stage", "_PipelineStageBase.__init__", "pipeline stage"),
+    ("torch.distributed.device_mesh", "DeviceMesh.__init__", "device mesh"),
+    ("torch.distributed.pipelining.schedules", "PipelineScheduleSingle.step", "schedule"),
+    ("torch.distributed.pipelining.schedules", "PipelineScheduleMulti.step", "schedule"),
     ("torch.distributed.pipelining.stage", "PipelineStage.__init__", "shape inference"),
     ("torch.distributed.pipelining.stage", "PipelineStage._prepare_forward_infra", "shape inference"),
     *(
@@ -52,7 +58,7 @@ WRAPPED = (
 
 
 def install(reporter: Reporter, announcer: Announcer, updates: Updates, enter_checkpoint: Function) -> None:
-    tracker = reporter.tracker
+    tracker, pipelines = reporter.tracker, announcer.pipelines
 
     def enter_deepspeed_update(args: tuple[Any, ...], _: object) -> Function | None:
         engine = args[0]
@@ -63,8 +69,9 @@ def install(reporter: Reporter, announcer: Announcer, updates: Updates, enter_ch
 
         return updates.enter_update(engine, read)
 
-    def enter_pipeline_stage(args: tuple[Any, ...], _: object) -> Function:
-        return lambda *_: announcer.note_pipeline(getattr(args[0], "group_size", 1))
+    def enter_pipeline_engine(args: tuple[Any, ...], _: object) -> None:
+        announcer.note_whole_model(args[0])
+        pipelines.note_deepspeed(args[0])
 
     roles: dict[str, Function] = {
         "checkpoint": enter_checkpoint,
@@ -74,8 +81,11 @@ def install(reporter: Reporter, announcer: Announcer, updates: Updates, enter_ch
         "backward": lambda args, _: tracker.backward(),
         "deepspeed update": enter_deepspeed_update,
         "whole model": lambda args, _: announcer.note_whole_model(args[0].model),
-        "pipeline engine": lambda args, _: announcer.note_whole_model(args[0]),
-        "pipeline stage": enter_pipeline_stage,
+        "pipeline engine": enter_pipeline_engine,
+        "device mesh": pipelines.enter_mesh,
+        "schedule": pipelines.enter_schedule,
+        "megatron schedule": pipelines.enter_megatron_schedule,
+        "megatron forward": pipelines.enter_megatron_forward,
         "shape inference": lambda args, _: tracker.unseen(),
     }
 

@@ -113,6 +113,9 @@ class ModelCalls:
             tensor = None
             with optional("the tokens of an unusual input"):
                 raise
+        if self._announcer.pipelines.stages:
+            with optional("the batch of a pipeline's stage"):
+                batch = self._announcer.pipelines.batch_of(module, tensor, batch)
         if not tracker.accepts_forward(model, batch) or not (reporter.session or reporter.start()):
             return None
         if torch.cuda._initialized:
@@ -121,7 +124,7 @@ class ModelCalls:
             self._timeline.times_phases = False
         if not self._announcer.models:
             self._announcer.describe_model(module)
-        if batch and batch[3] and type(inputs) is tuple:
+        if batch and batch[2] and batch[3] and type(inputs) is tuple and self._announcer.context_ranks == 1:
             self._note_packing(model, tensor, inputs)
         leave = tracker.forward(model, weights, is_training, batch)
         if tracker.counter.shape is not self._announcer.shape:

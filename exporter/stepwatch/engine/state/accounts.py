@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from stepwatch.engine.state.tally import COMPUTE_PHASES, TOKEN_COUNTS, Tally
 from stepwatch.model.flop import TokenCost
+from stepwatch.model.mesh import Mesh
 
 PRODUCTIVE = "productive"
 ACCOUNTS = {
@@ -34,14 +35,16 @@ RARE_LOSSES = ("compile", "generation", "stage_imbalance", "pipeline_bubble", "u
 
 class MfuBasis(NamedTuple):
     token_cost: TokenCost
-    ranks_a_token: int
+    mesh: Mesh
     peak_flops: float
 
     def flop_of(self, counts: Mapping[str, float]) -> float | None:
         """This rank's share. Attention follows the lengths that it saw, where the trainer tells them."""
         paired = counts.get("paired_tokens")
-        flop = self.token_cost.at(counts.get("token_pairs", 0) / paired if paired else None)
-        return None if flop is None else counts.get("tokens", 0) * flop / self.ranks_a_token
+        # A context rank is fed a piece of each row, which attends to the whole row.
+        length = counts.get("token_pairs", 0) / paired * self.mesh.context if paired else None
+        flop, fed = self.token_cost.at(length), counts.get("tokens", 0) + counts.get("positions", 0)
+        return None if flop is None else fed * flop / self.mesh.ranks_a_token
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from stepwatch.model.job import JobSpec
 from stepwatch.model.memory import predict
 from stepwatch.model.memory.prediction import Prediction
 from stepwatch.model.state import model_state_bytes, vs_ddp_ratio
-from stepwatch.wire.messages import Step
+from stepwatch.wire.messages import Hello, Step
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +56,7 @@ class Expectation:
                 share = _share_of_card(model, piece.multiprocessors)
                 peak = share and share * peak
         cost = self.token_cost
-        return MfuBasis(cost, self.spec.model_parallel, peak) if cost and peak else None
+        return MfuBasis(cost, self.spec.mesh, peak) if cost and peak else None
 
 
 _NOTHING_KNOWN = Expectation.of(JobSpec(""))
@@ -109,10 +109,27 @@ class Job:
             self.expectation = self._expect(replace(self.config, architecture=None), plain)
 
     def _expect(self, config: JobConfig, description: Description) -> Expectation:
-        spec = config.resolve(decoded(description))
+        described = decoded(description)
+        spec = config.resolve(described | self._summed_weights(described.get("pipeline_parallel")))
         for warning in spec.warnings:
             log.debug("job %r: %.300r", self.name, warning)
         return Expectation.of(spec)
+
+    def _summed_weights(self, stage_count: object) -> dict[str, object]:
+        """Nothing until every stage has told its part."""
+        hellos = (rank.hello for rank in self.ranks.values())
+        stages = {each.coordinates.pipeline: each.stage for each in hellos if each.coordinates and each.stage}
+        if not stages or not len(stages) == max(stages) + 1 == stage_count:
+            return {}
+        return {
+            "parameters": sum(stage.parameters for stage in stages.values()),
+            "trainable_parameters": sum(stage.trainable_parameters for stage in stages.values()),
+        }
+
+    def note_stage(self, hello: Hello) -> None:
+        """Before the hello's rank takes it."""
+        rank = self.ranks.get(hello.rank)
+        self._is_outdated |= hello.stage != (rank.hello.stage if rank else None)
 
     def configure(self, config: JobConfig) -> None:
         self._is_outdated |= config != self.config

@@ -98,6 +98,7 @@ class Registry:
             raise RefusedError("superseded", "this attempt has connected again since")
         if not job.ranks:
             self._found(job, peer)
+        job.note_stage(hello)
         job.describe(
             description, fresh=not (rank and rank.hello.attempt == hello.attempt) and not job.is_live
         )

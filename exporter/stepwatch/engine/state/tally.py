@@ -9,7 +9,8 @@ from stepwatch.wire.messages import Memory, Record
 _bus_factor = functools.lru_cache(maxsize=256)(bus_factor)
 COMPUTE_PHASES = ("forward", "backward", "optimizer", "graph")
 BETWEEN_STEPS = ("checkpoint", "evaluation", "compile")  # phases that are no part of a step's time
-TOKEN_COUNTS = ("tokens", "token_pairs", "paired_tokens")  # the last are those whose pairs were counted
+# What FLOP follow. Paired tokens are the tokens or positions whose pairs were counted.
+TOKEN_COUNTS = ("tokens", "positions", "token_pairs", "paired_tokens")
 
 
 class Tally:
@@ -78,11 +79,12 @@ class Tally:
         self.steps += record.steps
         self.seconds += record.seconds
         counts = self.counts
-        if record.tokens is not None:
-            counts["tokens"] = counts.get("tokens", 0) + record.tokens
+        name, fed = ("positions", record.positions) if record.tokens is None else ("tokens", record.tokens)
+        if fed is not None:
+            counts[name] = counts.get(name, 0) + fed
             if record.token_pairs:
                 counts["token_pairs"] = counts.get("token_pairs", 0) + record.token_pairs
-                counts["paired_tokens"] = counts.get("paired_tokens", 0) + record.tokens
+                counts["paired_tokens"] = counts.get("paired_tokens", 0) + fed
         if record.samples is not None:
             counts["samples"] = counts.get("samples", 0) + record.samples
         if record.skipped is not None:

@@ -58,6 +58,7 @@ def describe_architecture(config: Mapping[str, object]) -> Architecture:
         parallel_residual=settings.flag("use_parallel_residual"),
         dtype=outer.word("dtype") or settings.word("dtype"),
         warnings=(*warnings, *_uncounted(outer)),
+        library=outer.word("library"),
     )
 
 

@@ -65,6 +65,7 @@ class Architecture:
     parallel_residual: bool
     dtype: str | None  # of the checkpoint, which says nothing of the precision in training
     warnings: tuple[str, ...]
+    library: str | None = None  # whose code runs it, if not that of transformers
 
     @property
     def is_guessed(self) -> bool:

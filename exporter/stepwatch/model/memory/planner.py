@@ -36,6 +36,8 @@ def predict(spec: JobSpec) -> Prediction:
         return Prediction(
             None, "model state only: the job holds other models beside the one that is described"
         )
+    if model.library == "megatron":
+        return Prediction(None, "model state only: Megatron Core's activations are not modelled")
     if config is None:
         return Prediction(None, f"{spec.sharding} needs world_size, and hybrid sharding shard_size too")
     if spec.micro_batch_size is None or spec.sequence_length is None:

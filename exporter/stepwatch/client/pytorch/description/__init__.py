@@ -5,8 +5,16 @@ from __future__ import annotations
 from typing import Any
 
 from stepwatch.client.faults import optional
-from stepwatch.client.pytorch.description import engine, layout, model_kind, optimizers, precision, weights
-from stepwatch.client.pytorch.description.subject import Subject
+from stepwatch.client.pytorch.description import (
+    engine,
+    layout,
+    megatron,
+    model_kind,
+    optimizers,
+    precision,
+    weights,
+)
+from stepwatch.client.pytorch.description.subject import Seen, Subject
 
 _PROBES = (
     weights.counts,
@@ -19,14 +27,16 @@ _PROBES = (
     model_kind.activation_checkpointing,
     model_kind.lora_rank,
     engine.buckets,
+    megatron.model_config,
+    megatron.training,
 )
 
 
 def describe_job(
-    model: Any, optimizer: Any = None, autocast_dtype: Any = None, pipeline_ranks: int = 1
+    model: Any, optimizer: Any = None, autocast_dtype: Any = None, seen: Seen | None = None
 ) -> dict[str, object]:
     """JSON-safe keys for a hello. What cannot be known is left out."""
-    subject = Subject(model, optimizer, autocast_dtype, pipeline_ranks)
+    subject = Subject(model, optimizer, autocast_dtype, seen or Seen())
     keys: dict[str, object] = {}
     for probe in _PROBES:
         # Probes read private attributes, which any release may move.

@@ -36,12 +36,6 @@ def _leaves(offload: Any) -> bool:
     return offload is not None and offload.device in ("cpu", "nvme")
 
 
-def model_parallelism(engine: Any) -> dict[str, int]:
-    if hasattr(engine, "num_stages"):
-        return {"pipeline_parallel": engine.num_stages, "tensor_parallel": engine.grid.slice_parallel_size}
-    return {"tensor_parallel": engine.mp_world_size}
-
-
 def buckets(subject: Subject) -> dict[str, object]:
     engine = subject.engine
     if engine is None or not engine.zero_optimization_stage():

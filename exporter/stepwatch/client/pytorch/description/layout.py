@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import torch
 
 from stepwatch.client.identity import identify
-from stepwatch.client.pytorch.description import engine, place
+from stepwatch.client.pytorch.description import engine, meshes
 from stepwatch.client.pytorch.description.optimizers import layers_of
 from stepwatch.client.pytorch.description.subject import Subject, groups_of, is_a
 
@@ -19,9 +18,6 @@ _FSDP1_STRATEGIES = {
     "HYBRID_SHARD": "hybrid_shard",
     "_HYBRID_SHARD_ZERO2": "hybrid_shard_grad_op",
 }
-# How the usual names of mesh dimensions begin, where they are not tensor parallelism.
-_DATA_DIMENSIONS = ("dp", "ddp", "fsdp", "data", "cp", "efsdp")
-_EXPERT_DIMENSIONS = ("ep", "expert")
 
 
 def data_parallelism(subject: Subject) -> dict[str, object]:
@@ -31,24 +27,20 @@ def data_parallelism(subject: Subject) -> dict[str, object]:
         return _fsdp1(subject.fsdp1_units)
     if subject.fsdp2_groups:
         return _fsdp2(subject)
-    if any(name.startswith(_DATA_DIMENSIONS) for split in _splits(subject) for name, _ in split):
+    names = (name for _, split in meshes.splits(subject) for name in split.values())
+    if any(name.startswith(meshes.DATA_DIMENSIONS) for name in names):
         return {}  # sharded by something other than FSDP
     shards_state = any(is_a(layer, "torch", "ZeroRedundancyOptimizer") for layer in layers_of(subject))
     keys: dict[str, object] = {"sharding": "shard_optimizer" if shards_state else "no_shard"}
     if subject.find("torch", "DistributedDataParallel") or subject.find("torch.distributed", "DDP"):
         keys["framework"] = "ddp"
-    elif _world_size() == _tensor_parallel(subject) and not shards_state:
+    elif _world_size() == subject.size("tensor") * subject.size("pipeline") and not shards_state:
         keys["framework"] = "single"
     return keys
 
 
 def model_parallelism(subject: Subject) -> dict[str, object]:
-    if subject.engine is not None:
-        sizes = engine.model_parallelism(subject.engine)
-    else:
-        sizes = {"tensor_parallel": _tensor_parallel(subject), "pipeline_parallel": subject.pipeline_ranks}
-        sizes.update(place.megatron_sizes())
-    return {key: size for key, size in sizes.items() if size > 1}
+    return {f"{axis}_parallel": len(ranks) for axis, ranks in subject.groups.items()}
 
 
 def _world_size() -> object:
@@ -90,37 +82,3 @@ def _fsdp2(subject: Subject) -> dict[str, object]:
 def _offload(by_unit: set[bool]) -> dict[str, object]:
     """FSDP moves gradients and optimizer state to the host along with the weights."""
     return {"offload": "all" if True in by_unit else "none"} if len(by_unit) == 1 else {}
-
-
-def _splits(subject: Subject) -> list[list[tuple[str, int]]]:
-    """For each DTensor weight, the name and size of the mesh dimensions that cut it, FSDP2's left out."""
-    layouts = [
-        (record.sharded_param._spec, group.mesh_info.mesh.ndim)
-        for group in subject.fsdp2_groups
-        for record in group.fsdp_params
-    ]
-    for flat in (unit._handle.flat_param for unit in subject.fsdp1_units if unit._handle):
-        layouts += [(spec, 0) for spec in flat._param_extensions if spec]
-    if not layouts:
-        layouts = [
-            (tensor._spec, 0) for tensor in subject.model.parameters() if is_a(tensor, "torch", "DTensor")
-        ]
-    return [
-        [
-            (
-                spec.mesh.mesh_dim_names[index].lower() if spec.mesh.mesh_dim_names else "",
-                spec.mesh.size(index),
-            )
-            for index in range(skipped, spec.mesh.ndim)
-            if spec.placements[index].is_shard()
-        ]
-        for spec, skipped in layouts
-    ]
-
-
-def _tensor_parallel(subject: Subject) -> int:
-    others = _DATA_DIMENSIONS + _EXPERT_DIMENSIONS
-    sizes = (
-        math.prod(size for name, size in split if not name.startswith(others)) for split in _splits(subject)
-    )
-    return max(sizes, default=1)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
+
+from stepwatch.client.pytorch.description import place
 
 
 def is_a(thing: object, package: str, name: str) -> bool:
@@ -20,17 +22,39 @@ def own_attribute(module: object, name: str) -> Any:
         return None
 
 
+@dataclass(frozen=True)
+class Seen:
+    """What leaves no mark on a model, and so was noted as it happened."""
+
+    stages: list[Any] = field(default_factory=list)  # the modules of this rank's pipeline stages
+    pipeline: list[int] = field(default_factory=list)  # the ranks of torch.distributed.pipelining's group
+    named_axes: dict[str, list[int]] = field(default_factory=dict)  # of device meshes
+
+
 @dataclass
 class Subject:
     model: Any
     optimizer: Any
     autocast_dtype: Any
-    pipeline_ranks: int  # of torch.distributed.pipelining, which leaves no mark on a stage's module
+    seen: Seen = field(default_factory=Seen)
 
     @cached_property
     def modules(self) -> list[Any]:
-        """Outermost first."""
-        return list(self.model.modules())
+        """Outermost first, over all of this rank's stages."""
+        found = (module for root in (self.model, *self.seen.stages) for module in root.modules())
+        return list({id(module): module for module in found}.values())
+
+    @cached_property
+    def tensors(self) -> list[Any]:
+        held = (tensor for module in self.modules for _, tensor in module._parameters.items())
+        return list({id(tensor): tensor for tensor in held if tensor is not None}.values())
+
+    @cached_property
+    def groups(self) -> dict[str, list[int]]:
+        return place.groups(self)
+
+    def size(self, axis: str) -> int:
+        return len(self.groups.get(axis, [0]))
 
     @cached_property
     def _kinds(self) -> list[Any]:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from stepwatch.client.pytorch.description.place import megatron_sizes
+from stepwatch.client.pytorch.description import megatron, meshes, place
 from stepwatch.client.pytorch.description.subject import Subject, is_a
 
 
@@ -17,9 +17,18 @@ class Weight(NamedTuple):
 
 
 def counts(subject: Subject) -> dict[str, object]:
-    if holds_a_part(subject):
+    return {} if subject.size("pipeline") > 1 else _counts(subject, trained_elsewhere(subject))
+
+
+def stage_counts(subject: Subject) -> dict[str, object] | None:
+    """This rank's term in the sum over a pipeline."""
+    return (_counts(subject, []) or None) if subject.size("pipeline") > 1 else None
+
+
+def _counts(subject: Subject, beside: list[Any]) -> dict[str, object]:
+    if _has_unknown_pieces(subject):
         return {}
-    weights = [*all_weights(subject), *map(weight_of, trained_elsewhere(subject))]
+    weights = [*all_weights(subject), *map(weight_of, beside)]
     total = sum(weight.elements for weight in weights)
     trainable = sum(weight.elements for weight in weights if weight.trained)
     return {"parameters": total, "trainable_parameters": trainable} if total else {}
@@ -44,12 +53,20 @@ def all_weights(subject: Subject) -> Iterator[Weight]:
         managed.add((id(at.module), at.param_name))
         managed.update(zip(map(id, at.shared_modules), at.shared_param_names))  # noqa: B905
         yield weight_of(record.sharded_param)
-    paused = _paused(subject)
+    paused, shards = _paused(subject), megatron.shards(subject)
+    seen.update(id(tensor) for tensor in subject.tensors if _is_tied_to_an_earlier_stage(tensor))
     for module in subject.modules:
         for name, tensor in module._parameters.items():
             if tensor is not None and id(tensor) not in seen and (id(module), name) not in managed:
                 seen.add(id(tensor))
-                yield weight_of(tensor)._replace(trained=tensor.requires_grad or id(tensor) in paused)
+                elements, trained, dtype = weight_of(tensor)
+                yield Weight(elements * shards.get(id(tensor), 1), trained or id(tensor) in paused, dtype)
+
+
+def _is_tied_to_an_earlier_stage(tensor: Any) -> bool:
+    """As DeepSpeed and Megatron Core mark such a copy."""
+    marks = vars(tensor)
+    return bool(marks.get("ds_pipe_replicated") or (marks.get("shared") and marks.get("shared_embedding")))
 
 
 def _paused(subject: Subject) -> set[int]:
@@ -81,18 +98,23 @@ def trained_elsewhere(subject: Subject) -> list[Any]:
 
 
 def holds_a_part(subject: Subject) -> bool:
-    """Whether some weights have no size yet, or lie on other ranks with nothing here to say how many."""
-    engine = subject.engine
-    if subject.pipeline_ranks > 1 or megatron_sizes().get("pipeline_parallel", 1) > 1:
-        return True
-    if engine is not None and (
-        getattr(engine, "num_stages", 1) > 1 or engine.mp_world_size > 1 or engine.has_moe_layers
+    """Whether other ranks hold weights of the model that do not show on this one."""
+    return subject.size("pipeline") > 1 or _has_unknown_pieces(subject)
+
+
+def _has_unknown_pieces(subject: Subject) -> bool:
+    """Whether some weights have no size yet, or are pieces with nothing here to say of what."""
+    tensors = subject.tensors
+    if any(
+        is_a(tensor, "torch", "UninitializedParameter") or hasattr(tensor, "_st_info")  # a piece, under DDP
+        for tensor in tensors
     ):
         return True
-    return any(
-        is_a(tensor, "torch", "UninitializedParameter")
-        or getattr(tensor, "tensor_model_parallel", False)
-        or hasattr(tensor, "_st_info")  # a DTensor's local piece, under DDP
-        for module in subject.modules
-        for _, tensor in module._parameters.items()
-    )
+    is_marked = any(getattr(tensor, "tensor_model_parallel", False) for tensor in tensors)
+    is_split = subject.size("tensor") > 1 or subject.size("expert") > 1
+    if is_marked and place.megatron():
+        is_sharded = subject.fsdp2_groups or any(is_a(tensor, "torch", "DTensor") for tensor in tensors)
+        return is_split and bool(is_sharded or subject.engine)
+    if subject.engine is not None:
+        return is_marked or is_split or bool(subject.engine.has_moe_layers)
+    return is_marked or (is_split and not any(split for _, split in meshes.splits(subject)))
