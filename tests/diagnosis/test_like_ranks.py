@@ -40,6 +40,12 @@ def test_even_stages_wait_for_the_bubble_as_far_as_their_micro_batches_explain(b
     assert (job.moments, costliest(job)) == ([job.on_every_rank(cause)], account)
 
 
+def test_one_long_stall_on_another_stage_is_no_bubble():
+    job = Simulation(4, stages=(0, 0, 1, 1), description={"pipeline_parallel": 2})
+    job.train(120, lambda rank, step: {"backward": 0.3 + rank / 200, "data": 25 * ((rank, step) == (0, 99))})
+    assert job.moments == []
+
+
 def test_most_ranks_can_be_stragglers():
     job = Simulation(4).train(60, on_ranks(0, 1, 3, backward=0.8))
     assert job.moments == [{("straggler", rank) for rank in (0, 1, 3)}]
@@ -49,6 +55,36 @@ def test_a_rank_that_is_rarely_but_very_late_is_the_straggler():
     job = Simulation(4).train(400, lambda rank, step: {"forward": 30} if rank == 2 and step % 20 == 0 else {})
     assert job.moments == [{("straggler", 2)}]
     assert job.findings["straggler", 2].cost == approx(0.75, abs=0.05)
+    lost = job.node.status().jobs[0].time.lost_seconds
+    assert lost["communication"] < 0.05 * lost["straggler"]  # though the first delays proved nothing
+
+
+def test_a_slow_rank_is_named_beside_a_far_slower_one():
+    job = Simulation(8).train(60, lambda rank, _: {"backward": {1: 0.55, 5: 1.3}.get(rank, 0.3)})
+    assert job.moments == [{("straggler", 1), ("straggler", 5)}]
+    assert "wait for ranks 1, 5, which costs the job 67%" in job.evidence("straggler", 1)
+
+
+def test_long_delays_that_go_round_the_ranks_once_a_minute_are_uneven_work():
+    job = Simulation(4).train(400, lambda rank, step: {"forward": 20} if step % 320 == 80 * rank else {})
+    assert (job.moments, costliest(job)) == ([job.on_every_rank("uneven_work")], "uneven_work")
+    assert job.findings["uneven_work", 0].cost == approx(0.25, abs=0.02)
+
+
+def test_uneven_rollouts_make_no_rank_a_straggler_and_no_slowdown():
+    dice = random.Random(3)
+    job = Simulation(4).train(3000, lambda *_: {"generation": dice.expovariate(0.1)})
+    assert set().union(*job.moments) == job.on_every_rank("uneven_work")
+
+
+def test_uneven_lengths_also_cost_the_longer_fill_of_their_pipeline():
+    def phases(rank, step):
+        """With four micro-batches, the fill is a quarter of a pipeline's work."""
+        work = 2.0 if rank % 2 == step % 2 else 1.0
+        return {"data": 0, "optimizer": 0, "forward": 0, "backward": work, "communication": work / 4}
+
+    job = pipeline(4).train(120, phases)
+    assert job.findings["uneven_work", 0].cost == approx(1 - 1.5 / 2, abs=0.01)
 
 
 def test_long_batches_in_turn_are_uneven_work():
@@ -74,9 +110,22 @@ def test_a_stall_in_turn_keeps_its_cause_and_costs_the_wait(phase, cause, accoun
     assert job.findings[cause, 0].cost == approx(1 / 3, abs=0.03)
 
 
-def test_a_loader_that_stalls_once_a_minute_is_found():
-    job = Simulation().train(400, lambda _, step: {"data": 25} if step % 80 == 0 else {})
-    assert job.moments == [job.on_every_rank("input_bound")]
+@pytest.mark.parametrize(("phase", "cause"), [("data", "input_bound"), ("other", "untracked_time")])
+def test_a_stall_once_a_minute_keeps_its_cause(phase, cause):
+    job = Simulation().train(400, lambda _, step: {phase: 30} if step % 60 == 0 else {})
+    assert job.moments == [job.on_every_rank(cause)]
+    assert "stalls the job for 30 s" in job.evidence(cause, 0)
+
+
+def test_a_pipeline_that_names_no_waits_has_no_untracked_time():
+    job = pipeline().train(60, on_ranks(other=1), lambda *_: {"phases": {"forward": 0.15, "backward": 0.3}})
+    assert job.moments == []
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_long_steps_of_random_length_are_no_slowdown(seed):
+    dice = random.Random(seed)
+    assert Simulation(1).train(3000, lambda *_: {"backward": 10 * dice.lognormvariate(0, 0.7)}).moments == []
 
 
 def test_a_ramp_in_samples_is_no_slowdown():

@@ -27,15 +27,22 @@ class Healthy:
     def extra_seconds(self, phase):
         return 0
 
+    def inputs(self):
+        return next(batches)
+
+    def after_forward(self):
+        pass
+
     def after_step(self):
         pass
 
 
 class UnevenSteps(Healthy):
-    """Each rank's batches differ in length, from half the usual to half as much again."""
+    """Batches are grouped by length, so the steps differ far more than the ranks do."""
 
     def extra_seconds(self, phase):
-        return USUAL_SECONDS.get(phase, 0) * random.Random(f"{rank} {step}").uniform(-0.5, 0.5)
+        longer = random.Random(step).uniform(-0.4, 0.4) + random.Random(f"{rank} {step}").uniform(-0.1, 0.1)
+        return USUAL_SECONDS.get(phase, 0) * longer
 
 
 class LongFirstStepAndEvaluation(Healthy):
@@ -95,6 +102,63 @@ class CollectionPauses(Healthy):
         gc.collect()
 
 
+class CollectionsInTurn(Healthy):
+    """In every other step, one of four ranks collects for nearly as long as a step takes."""
+
+    steps = 56
+
+    def after_step(self):
+        if step % 8 == 2 * rank:
+            SlowToCollect()
+            gc.collect()
+
+
+class LongBatchesInTurn(Healthy):
+    """In each step, one of three ranks has sequences four times as long."""
+
+    steps = 30
+
+    @property
+    def length(self):
+        return 4 if random.Random(step // 3).sample(range(3), 3)[step % 3] == rank else 1
+
+    def inputs(self):
+        return next(batches).repeat(1, self.length)
+
+    def extra_seconds(self, phase):
+        return USUAL_SECONDS.get(phase, 0) * (self.length * 0.75 - 1)
+
+
+class SlowRollouts(Healthy):
+    """The model samples before each update, and ten times as much on rank 1."""
+
+    steps = 20
+
+    def inputs(self):
+        with torch.no_grad():
+            for _ in range(20 if rank else 2):
+                network(batch())
+        return next(batches)
+
+    def extra_seconds(self, phase):
+        return -0.07 * (phase == "evaluation")
+
+
+class OwnLoader(Healthy):
+    """A plain function fetches the next batch between forward and backward."""
+
+    steps = 30
+
+    def inputs(self):
+        return batch()
+
+    def after_forward(self):
+        time.sleep(0.4)
+
+    def extra_seconds(self, phase):
+        return -0.9 * USUAL_SECONDS.get(phase, 0)
+
+
 class Hang(Healthy):
     def extra_seconds(self, phase):
         return 600 * (step == 20 and rank == 1 and phase == "forward")
@@ -128,6 +192,10 @@ SCENARIOS = {
     "slow_optimizer": Slow("optimizer", (0, 1)),
     "slow_checkpoints": SlowCheckpoints(),
     "collection_pauses": CollectionPauses(),
+    "collections_in_turn": CollectionsInTurn(),
+    "long_batches_in_turn": LongBatchesInTurn(),
+    "slow_rollouts": SlowRollouts(),
+    "own_loader": OwnLoader(),
     "hang": Hang(),
     "killed": Killed(),
     "straggler_then_hang": StragglerThenHang(),
@@ -153,7 +221,9 @@ while not (folder / "go").exists():
 model = torch.nn.parallel.DistributedDataParallel(network)
 batches = iter(loader(scenario.steps, act))
 for step in range(scenario.steps):  # noqa: B007 (the scenarios read it)
-    model(next(batches)).backward()
+    loss = model(scenario.inputs())
+    scenario.after_forward()
+    loss.backward()
     optimizer.step()
     optimizer.zero_grad()
     scenario.after_step()

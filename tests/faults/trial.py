@@ -7,6 +7,7 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from stepwatch.report.build import report_of
 from tests.support.daemon import DaemonProcess, fetch
 from tests.support.programs import ROOT, require_module
 from tests.support.torch_jobs import running_job, torchrun
@@ -23,6 +24,7 @@ class Outcome:
     statuses: list = field(default_factory=list)  # what the daemon said as each finding first showed
     exit_code: int | None = None
     last_scrape: object = None
+    report: object = None  # of a job that completed
 
     def note(self, daemon, scrape, job):
         now = {(s.labels["cause"], int(s.labels["rank"])) for s in scrape.series("finding", training_job=job)}
@@ -42,7 +44,8 @@ class Outcome:
 def start_scenario(stack, daemon, launcher, scenario, folder):
     require_module("torch")
     command = [*launcher, "-m", "tests.faults.train", scenario, folder]
-    return stack.enter_context(running_job(daemon, command, scenario, PYTHONPATH=str(ROOT)))
+    env = {"PYTHONPATH": str(ROOT), "STEPWATCH_RUNS": str(folder / f"{scenario}.runs")}
+    return stack.enter_context(running_job(daemon, command, scenario, **env))
 
 
 def release(folder, processes, ranks):
@@ -59,14 +62,16 @@ def release(folder, processes, ranks):
     (folder / "go").touch()
 
 
-def run_scenarios(scenarios):
+def run_scenarios(scenarios, sizes=None):
+    """`sizes` gives the number of ranks, where that is not two."""
+    sizes = dict.fromkeys(scenarios, 2) | (sizes or {})
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="sw")))
         daemon = DaemonProcess(folder, CONFIG)
         stack.callback(daemon.stop)
         daemon.start()
-        jobs = {name: start_scenario(stack, daemon, torchrun(), name, folder) for name in scenarios}
-        release(folder, jobs.values(), 2 * len(jobs))
+        jobs = {name: start_scenario(stack, daemon, torchrun(sizes[name]), name, folder) for name in sizes}
+        release(folder, jobs.values(), sum(sizes.values()))
         outcomes = {name: Outcome() for name in jobs}
 
         def is_over(name, scrape):
@@ -86,5 +91,7 @@ def run_scenarios(scenarios):
             observe()
         for name, outcome in outcomes.items():
             outcome.exit_code = jobs[name].poll()
+            if outcome.exit_code == 0:
+                outcome.report = report_of(next((folder / f"{name}.runs").iterdir()))
         assert "Traceback" not in daemon.log, daemon.log
         return outcomes

@@ -1,40 +1,34 @@
 """Books each rank's wait to the causes that were found."""
 
-from stepwatch.engine.diagnosis.facts import JobFacts, RankFacts
+from stepwatch.engine.diagnosis.facts import JobFacts
+from stepwatch.engine.state.waiting import Blame
 
 _ACCOUNTS = {"uneven_work": "uneven_work", "input_bound": "input", "gc_pauses": "gc"}
 
 
 def blame_waits(job: JobFacts) -> None:
-    paces = job.latest_paces
+    paces, waits = job.latest_paces, job.waits
     can_compare = all(number in paces for number, facts in job.ranks.items() if facts.rank.peer)
-    stragglers = [paces[number].wait for number, facts in job.ranks.items() if "straggler" in facts.found]
-    unavoidable = min(stragglers, default=None)
+    stragglers = [number for number, facts in job.ranks.items() if "straggler" in facts.found]
     found = {cause for facts in job.ranks.values() for cause in facts.found}
     turns = next((account for cause, account in _ACCOUNTS.items() if cause in found & job.in_turn), None)
+    rest = "straggler" if stragglers else turns
+    # What a rank waits although nobody is late.
+    if waits and rest and not stragglers:
+        floor = waits.transfer + waits.bubble
+    else:
+        last = map(paces.__getitem__, stragglers or paces)
+        floor = min((min(pace.wait, pace.least_wait or pace.wait) for pace in last), default=0.0)
+    bubble = (min(waits.bubble, floor) if stragglers else waits.bubble) if waits else 0.0
+    late = (job.ranks[number] for number in (stragglers or job.ranks)) if rest else ()
+    delayed = sum(delay.seconds for facts in late for delay in facts.history.delays.kept)
     for number, facts in job.ranks.items():
-        is_known = number in paces and (can_compare or unavoidable is not None)
-        facts.rank.accounts.blame(_shares(job, facts, unavoidable, turns) if is_known else None)
-
-
-def _shares(
-    job: JobFacts, facts: RankFacts, unavoidable: float | None, turns: str | None
-) -> dict[str, float]:
-    """`unavoidable` is what a straggler itself waits, and `turns` the account for ranks late in turn."""
-    wait, waits = job.latest_paces[facts.rank.number].wait, job.waits
-    if not wait:
-        return {}
-    parts = {}
-    if "stage_imbalance" in job.found and (stage := job.stage_numbers[facts.rank.number]) is not None:
-        parts["stage_imbalance"] = max(job.stage_work.values()) - job.stage_work[stage]
-    if unavoidable is not None:
-        parts["straggler"] = wait - unavoidable - sum(parts.values())
-    if waits and turns:
-        parts[turns] = wait - waits.transfer - waits.bubble - parts.get("stage_imbalance", 0.0)
-    if waits and job.stage_count > 1:
-        parts["pipeline_bubble"] = waits.bubble
-    shares, left = {}, 1.0
-    for account, seconds in parts.items():
-        shares[account] = min(left, max(0.0, seconds / wait))
-        left -= shares[account]
-    return shares
+        pace, blame = paces.get(number), None
+        if pace and facts.steady and pace.work + pace.wait and (can_compare or stragglers):
+            fixed = {}
+            if "stage_imbalance" in job.found and (stage := job.stage_numbers[number]) is not None:
+                fixed["stage_imbalance"] = max(job.stage_work.values()) - job.stage_work[stage]
+            fixed |= {"pipeline_bubble": bubble, "communication": floor - bubble}
+            account = None if stragglers == [number] else rest  # it does not wait for itself
+            blame = Blame(pace.work + pace.wait, fixed, account, max(delayed, facts.steady.seconds))
+        facts.rank.accounts.waiting.blame(blame)

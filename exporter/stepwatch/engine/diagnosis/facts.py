@@ -74,6 +74,16 @@ class JobFacts:
         return "straggler" in self.found or any("straggler" in facts.held for facts in self.ranks.values())
 
     @cached_property
+    def is_uneven(self) -> bool:
+        """Whether the ranks take costly turns at being slow."""
+        waits = self.waits
+        turns = waits.turns / waits.step if waits and waits.is_shared else 0.0
+        return any(
+            "uneven_work" in facts.held or turns > facts.config.thresholds.uneven_share
+            for facts in self.ranks.values()
+        )
+
+    @cached_property
     def stage_numbers(self) -> dict[int, int | None]:
         """By rank."""
         return {n: f.expectation.spec.mesh.stage_of(f.rank.coordinates) for n, f in self.ranks.items()}
@@ -108,12 +118,12 @@ class JobFacts:
 
     @cached_property
     def recurring_stalls(self) -> dict[str, Recurrence]:
-        """Of the loader and of the collector, on whichever ranks."""
+        """Of the loader, the collector and the script's own code, on whichever ranks."""
         steady = next((facts.steady for facts in self.ranks.values() if facts.steady), None)
         delays = [delay for facts in self.ranks.values() for delay in facts.history.delays.kept]
         return {
             phase: found
-            for phase in ("data", "gc")
+            for phase in ("data", "gc", "other")
             if steady and (found := recurrence([each for each in delays if each.phase == phase], steady))
         }
 

@@ -4,7 +4,7 @@ import bisect
 import itertools
 import math
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from stepwatch.engine.state.window import Slice
 
 BLOCK_OF_WINDOW, BLOCK_SLICES = 1 / 6, 3
 MAX_FLOORS = 96
-JITTER_BLOCKS = 30
+JITTER_BLOCKS, TRUSTED_BLOCKS, TRUSTED_SLICES = 30, 10, 24
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,11 +58,15 @@ def floors_of(slices: list[Slice]) -> list[Floor]:
     ]
 
 
+def _median_change(values: Iterable[float]) -> float:
+    return quantile([abs(a - b) for a, b in itertools.pairwise(values)], 0.5)
+
+
 class History:
     def __init__(self) -> None:
         self.usual: Speed | None = None  # the lower quartile of the blocks
         self.usual_until = math.inf  # when the first block ended
-        self.jitter = 0.0  # the median change in step time from one block to the next
+        self._jitter = 0.0  # the median change in step time from one block to the next
         self.delays = Delays()
         self.pauses: list[float] = []  # the last stalls that ended by themselves, in seconds
         self.floors: list[Floor] = []
@@ -87,13 +91,21 @@ class History:
                     self._add_floor(min(floors, key=lambda floor: floor.bytes))
                 self._read_until, block, seconds = piece.attempt_seconds, [], 0.0
 
+    def jitter_of(self, latest: Steady) -> float:
+        """How far from the usual step those slices may be by chance. Few of either stray further."""
+        jitter = self._jitter
+        if len(self._blocks) < TRUSTED_BLOCKS:
+            own = _median_change(each.training_seconds / each.steps for each in latest.slices)
+            jitter = max(jitter, own)
+        return jitter * math.sqrt(max(1.0, TRUSTED_SLICES / len(latest.slices)))
+
     def _add_speed(self, speed: Speed, most_blocks: int) -> None:
         self._blocks.append(speed)
         while len(self._blocks) > most_blocks:
             self._blocks.popleft()
         if len(self._blocks) > BLOCK_SLICES:
             newest = itertools.islice(reversed(self._blocks), JITTER_BLOCKS)
-            self.jitter = quantile([abs(a.step - b.step) for a, b in itertools.pairwise(newest)], 0.5)
+            self._jitter = _median_change(block.step for block in newest)
         self.usual = sorted(self._blocks, key=lambda block: block.step)[(len(self._blocks) - 1) // 4]
 
     def _add_floor(self, floor: Floor) -> None:

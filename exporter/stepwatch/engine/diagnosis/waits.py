@@ -77,8 +77,9 @@ def waits_of(ranks: list[Steady], spec: JobSpec, stages: int) -> Waits:
     is_shared = recurs and bool(calmer) and fmean(calmer) > OF_THE_MEAN_VARIANCE * variance
     parts = {"data": fmean(each.data for each in swings), "gc": fmean(each.gc for each in swings)}
     phase = next((name for name, part in parts.items() if part > variance / 2), None)
-    bubble = bubble_in(wait - turns, step, spec, stages)
-    return Waits(step, turns, phase, is_shared, bubble, wait - turns - bubble, records)
+    rest = wait - turns if stages == 1 else min(wait - turns, floor)  # without another stage's stalls
+    bubble = bubble_in(rest, step, spec, stages)
+    return Waits(step, turns, phase, is_shared, bubble, rest - bubble, records)
 
 
 def expected_turns(variance: float, count: int) -> float:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from stepwatch.engine.state.tally import COMPUTE_PHASES, TOKEN_COUNTS, Tally
+from stepwatch.engine.state.waiting import Waiting
 from stepwatch.model.flop import TokenCost
 from stepwatch.model.mesh import Mesh
 
@@ -57,8 +58,7 @@ class Totals:
     model_flop: float | None = None
     peak_flop: float | None = None  # what the GPU could have done in the same time
     energy_joules: float | None = None
-    # Booked as communication before its cause could be named. A counter cannot give it back.
-    early_seconds: Mapping[str, float] = field(default_factory=dict)
+    early_seconds: Mapping[str, float] = field(default_factory=dict)  # see `Waiting.early`
 
 
 class _Outage(NamedTuple):
@@ -69,9 +69,7 @@ class _Outage(NamedTuple):
 class TimeAccounts:
     def __init__(self) -> None:
         self.mfu_basis: MfuBasis | None = None
-        self._wait_shares: Mapping[str, float] | None = None  # None until the ranks can be compared
-        self._unjudged_wait = 0.0
-        self._early: dict[str, float] = {}
+        self.waiting = Waiting()
         self._unseen_wait = 0.0  # in a hello's totals, and not yet booked
         self._warm_up_wall = self._warm_up_productive = 0.0
         self._metered_seconds = 0.0
@@ -97,7 +95,13 @@ class TimeAccounts:
             del lost["communication"], lost["straggler"]  # a wait inside a graph is unknown, not 0
         wall = sum(self._seconds.values())
         return Totals(
-            wall, self._seconds[PRODUCTIVE], lost, model_flop, peak_flop, self._energy, dict(self._early)
+            wall,
+            self._seconds[PRODUCTIVE],
+            lost,
+            model_flop,
+            peak_flop,
+            self._energy,
+            dict(self.waiting.early),
         )
 
     @property
@@ -117,14 +121,6 @@ class TimeAccounts:
         self._energy = (self._energy or 0.0) + watts * seconds
         self._metered_seconds += seconds
 
-    def blame(self, shares: Mapping[str, float] | None) -> None:
-        """Each account takes its share of the wait from now on, and of the wait while nobody could tell."""
-        self._wait_shares = shares
-        if shares is not None and self._unjudged_wait:
-            for account, share in shares.items():
-                self._early[account] = self._early.get(account, 0.0) + share * self._unjudged_wait
-            self._unjudged_wait = 0.0
-
     def add_unseen_wait(self, seconds: float) -> None:
         """Totals do not tell whether it was for the network or for a straggler."""
         self._unseen_wait += seconds
@@ -138,7 +134,8 @@ class TimeAccounts:
         self._outage = self._outage or _Outage(at, was_clean)
         self._redo_until = max(self._redo_until, self._last_step)
         self._booked, self._booked_until = {}, 0.0
-        self._wait_shares, self._unjudged_wait, self._unseen_wait = None, 0.0, 0.0
+        self._unseen_wait = 0.0
+        self.waiting.start_again()
 
     def settle(self, attempt: Tally, warm_up: Tally, step_number: int | None, trains_since: float) -> None:
         """Books what the attempt has reported since the last call. `warm_up` is its first part."""
@@ -172,23 +169,20 @@ class TimeAccounts:
             _move(
                 new, PRODUCTIVE, "redone", min(1.0, max(0.0, self._redo_until - step_number + steps) / steps)
             )
-        self._attribute_wait(new)
+        self._attribute_wait(new, steps)
         for account, seconds in new.items():
             self._book(account, seconds)
         return new
 
-    def _attribute_wait(self, new: dict[str, float]) -> None:
+    def _attribute_wait(self, new: dict[str, float], steps: float) -> None:
         if unseen := min(self._unseen_wait, new.get("communication", 0.0)):
             self._unseen_wait -= unseen
             new["communication"] -= unseen
             new["other"] = new.get("other", 0.0) + unseen
-        if self._wait_shares is None:
-            self._unjudged_wait += new.get("communication", 0.0)
-        else:
-            wait = new.get("communication", 0.0)
-            for account, share in self._wait_shares.items() if wait else ():
-                new[account] = new.get(account, 0.0) + wait * share
-                new["communication"] = max(0.0, new["communication"] - wait * share)
+        seconds = sum(new.values())
+        if wait := new.pop("communication", 0.0):
+            for account, part in self.waiting.split(wait, steps, seconds).items():
+                new[account] = new.get(account, 0.0) + part
 
     def _end_outage(self, outage: _Outage, resumed_from: int, trains_since: float) -> None:
         if outage.was_clean and resumed_from <= 0:

@@ -1,15 +1,22 @@
 """No rank is at fault, but the work is divided so that ranks wait."""
 
 import math
+from collections import Counter
 from statistics import fmean
 
+from stepwatch.engine.diagnosis.delays import Recurrence, recurrence
 from stepwatch.engine.diagnosis.facts import LEAST_COST_SECONDS, JobFacts, RankFacts
 from stepwatch.engine.diagnosis.finding import Cause, Finding
 from stepwatch.engine.diagnosis.stages import STANDARD_ERRORS
 from stepwatch.status.words import duration, number
 
 LEAST_UNEVEN_SECONDS = 0.02  # a step. The scheduler of a busy host makes ranks take turns by less.
+RANKS_IN_TURN = 5  # that rare delays must have struck, or all of fewer
 CHANCE = 3  # standard errors of a share, each about the share over the root of the records
+_UNEVEN_ADVICE = (
+    "Give the ranks equal work in each step: group or pack sequences by length, and balance "
+    "long documents, rollouts or experts. If the inputs are even, look for busy CPUs."
+)
 
 
 def stage_imbalance(job: JobFacts) -> dict[int, Finding]:
@@ -17,13 +24,16 @@ def stage_imbalance(job: JobFacts) -> dict[int, Finding]:
         return {}
     work = job.stage_work
     most, even = max(work.values()), fmean(work.values())
+    usual = fmean(job.paces[stage.usual].work for stage in job.stages.values())
     step = fmean(pace.work + pace.wait for pace in job.paces.values())
     noise = STANDARD_ERRORS * max(stage.error / math.sqrt(len(stage.ranks)) for stage in job.stages.values())
     found: dict[int, Finding] = {}
     for index, stage in job.stages.items():
         facts = job.ranks[stage.usual]
         bar = max(facts.config.thresholds.imbalance_share * step, LEAST_COST_SECONDS, noise)
-        if most - even > facts.bar("stage_imbalance", bar) and work[index] > (most + even) / 2:
+        # The mean alone could be one rank's doing.
+        is_heavy = work[index] > (most + even) / 2 and job.paces[stage.usual].work - usual > bar / 2
+        if most - even > facts.bar("stage_imbalance", bar) and is_heavy:
             finding = Finding(
                 "stage_imbalance",
                 f"Stage {index} works {duration(work[index])} a step, against {duration(min(work.values()))} "
@@ -39,29 +49,39 @@ def stage_imbalance(job: JobFacts) -> dict[int, Finding]:
 def turns_cost(facts: RankFacts, job: JobFacts, cause: Cause, share: float, least: float) -> float | None:
     """Seconds a step that go to waiting for a different rank each time, if that is over the bar."""
     waits = job.waits
-    if waits is None or not waits.is_shared or job.has_straggler:
+    if waits is None or not waits.is_shared or job.has_straggler or waits.bubble >= waits.step:
         return None
     bar = max(share * waits.step * (1 + CHANCE / math.sqrt(waits.records)), least)
-    return waits.turns if waits.turns > facts.bar(cause, bar) else None
+    # A longer batch also takes longer to fill and drain its pipeline. A stall on one rank does not.
+    seconds = waits.turns * (waits.step / (waits.step - waits.bubble) if cause == "uneven_work" else 1)
+    return seconds if seconds > facts.bar(cause, bar) else None
 
 
 def uneven_work(job: JobFacts) -> dict[int, Finding]:
-    if job.waits is None or job.waits.turns_phase:
+    waits = job.waits
+    if waits is None or job.has_straggler:
         return {}
     found = {}
+    habit, habit_cost = _rare_turns(job)
     for rank in job.paces:
         facts = job.ranks[rank]
         share = facts.config.thresholds.uneven_share
-        if seconds := turns_cost(facts, job, "uneven_work", share, LEAST_UNEVEN_SECONDS):
-            job.in_turn.add("uneven_work")
-            found[rank] = Finding(
-                "uneven_work",
+        seconds = turns_cost(facts, job, "uneven_work", share, LEAST_UNEVEN_SECONDS)
+        if seconds and not waits.turns_phase:
+            cost = seconds / waits.step
+            evidence = (
                 "The slowest rank changes from step to step, and the others wait for it. "
-                f"Even work would win {_win(seconds, job.waits.step)}.{_tokens(facts)}",
-                "Give the ranks equal work in each step: group or pack sequences by length, and balance "
-                "long documents, rollouts or experts. If the inputs are even, look for busy CPUs.",
-                cost=seconds / job.waits.step,
+                f"Even work would win {_win(seconds, waits.step)}.{_with_even_stages(job, cost)}"
             )
+        elif habit and (cost := habit_cost) > facts.bar("uneven_work", share):
+            evidence = (
+                f"About every {duration(habit.period)} one rank or another is {duration(habit.seconds)} "
+                f"late, and the others wait for it. Even work would win {cost:.0%} of the time."
+            )
+        else:
+            continue
+        job.in_turn.add("uneven_work")
+        found[rank] = Finding("uneven_work", evidence + _spread(facts), _UNEVEN_ADVICE, cost=cost)
     return found
 
 
@@ -94,9 +114,40 @@ def _win(seconds: float, step: float) -> str:
     return f"{seconds / step:.0%} of the time, {duration(seconds)} a step"
 
 
-def _tokens(facts: RankFacts) -> str:
+def _rare_turns(job: JobFacts) -> tuple[Recurrence | None, float]:
+    """Long delays that go round the ranks too seldom for a window, and the share that they cost."""
+    ranks = [job.ranks[number] for number in job.paces]
+    late = [
+        (delay, facts.rank.number)
+        for facts in ranks
+        for delay in facts.history.delays.kept
+        if delay.phase not in ("data", "gc")
+    ]
+    steady = ranks[0].steady
+    if len(ranks) < 2 or not steady or not (habit := recurrence([delay for delay, _ in late], steady)):
+        return None, 0.0
+    since, least = habit.delays[0].ended_at - habit.seconds, habit.seconds / 2
+    struck = Counter(number for delay, number in late if delay.ended_at >= since and delay.seconds >= least)
+    if len(struck) < min(len(ranks), RANKS_IN_TURN) or min(struck.values()) < max(struck.values()) / 4:
+        return None, 0.0
+    # Of each delay, the part that the ranks would still work if they shared it.
+    shared = struck.total() / sum(delay.seconds >= least for delay in habit.delays) / len(ranks)
+    return habit, habit.share * (1 - shared)
+
+
+def _with_even_stages(job: JobFacts, cost: float) -> str:
+    costs = (each.cost for facts in job.ranks.values() if (each := facts.found.get("stage_imbalance")))
+    more = next(costs, None)
+    return "" if more is None else f" With even stages too, it would be {cost + more:.0%}."
+
+
+def _spread(facts: RankFacts) -> str:
     slices = facts.steady.slices if facts.steady else []
     tokens = [piece.counts["tokens"] / piece.steps for piece in slices if "tokens" in piece.counts]
-    if not tokens or max(tokens) == min(tokens):
-        return ""
-    return f" This rank's steps hold from {number(min(tokens))} to {number(max(tokens))} tokens."
+    rollouts = [piece.phases["generation"] / piece.steps for piece in slices if "generation" in piece.phases]
+    told = ""
+    if tokens and max(tokens) > min(tokens):
+        told += f" This rank's steps hold from {number(min(tokens))} to {number(max(tokens))} tokens."
+    if rollouts and max(rollouts) > min(rollouts):
+        told += f" Its generation takes from {duration(min(rollouts))} to {duration(max(rollouts))}."
+    return told

@@ -17,6 +17,8 @@ from stepwatch.status.words import duration, size
 from stepwatch.status.words import number as figure
 
 NEAR_THE_WORST = 0.5  # of its excess
+BESIDE_A_WORSE = 2  # times the bar, for a rank that is not near the worst
+AMONG_UNEVEN = 1.5  # times the standard errors, as some rank always draws several long steps
 BY_CHANCE = 0.005  # that delays which strike any rank would all have struck the same few
 OF_THE_SUSPECTS = 0.25  # the most that their peers may be delayed
 _OWN_WORK_ADVICE = (
@@ -26,7 +28,10 @@ _OWN_WORK_ADVICE = (
 
 def stragglers(job: JobFacts) -> dict[int, Finding]:
     """The newest steps show a change soonest, the window a frequent delay, and the history a rare one."""
-    for paces, stages in ((job.latest_paces, job.stages_by(job.latest_paces)), (job.paces, job.stages)):
+    spans = [(job.paces, job.stages)]
+    if not job.is_uneven:  # or each rank would be named in its turn
+        spans.insert(0, (job.latest_paces, job.stages_by(job.latest_paces)))
+    for paces, stages in spans:
         busiest = max((paces[stage.usual].work for stage in stages.values()), default=0.0)
         if found := {n: f for s in stages.values() for n, f in _slow(job, paces, s, busiest).items()}:
             return found
@@ -43,36 +48,42 @@ def communication_bound(job: JobFacts) -> dict[int, Finding]:
 
 
 def _slow(job: JobFacts, paces: Mapping[int, Pace], stage: Stage, busiest: float) -> dict[int, Finding]:
-    """The slowest rank, and any nearly as slow, if the others' wait matches its extra work.
+    """The ranks whose extra work the others' wait matches. Only mending them all wins the whole cost.
 
     `busiest` is the usual work of the heaviest stage. A rank that is done before that holds nobody up.
     """
     usual = paces[stage.usual]
     worst_excess = max(paces[number].work for number in stage.ranks) - usual.work
-    found = {}
+    errors = STANDARD_ERRORS * (AMONG_UNEVEN if job.is_uneven else 1)
+    slow = []
     for number in stage.ranks:
         facts, pace = job.ranks[number], paces[number]
         excess = pace.work - usual.work
         bar = max(
             facts.config.thresholds.straggler * usual.work,
             LEAST_COST_SECONDS,
-            STANDARD_ERRORS * math.hypot(pace.work_error, max(usual.work_error, stage.error)),
-            NEAR_THE_WORST * worst_excess,
+            errors * math.hypot(max(pace.work_error, stage.error), max(usual.work_error, stage.error)),
         )
+        bar = max(bar, min(NEAR_THE_WORST * worst_excess, BESIDE_A_WORSE * bar))
         is_waited_for = usual.wait - pace.wait >= excess / 2 and pace.work - busiest >= excess / 4
         # A rank that waits long itself may be waiting for a slower one on another node.
         is_last = len(paces) >= job.world_size or pace.wait < excess / 2
         if excess > facts.bar("straggler", bar) and is_waited_for and is_last:
-            why, advice = _why_slow(facts, job.ranks[stage.usual], excess)
-            cost = (pace.work - busiest) / (pace.work + pace.wait)
-            found[number] = Finding(
-                "straggler",
-                f"It works {duration(pace.work)} a step against {duration(usual.work)} "
-                f"on rank {stage.usual}. The others wait for it, which costs the job {cost:.0%} "
-                f"of its time.{why}",
-                advice,
-                cost=cost,
-            )
+            slow.append(number)
+    if not slow:
+        return {}
+    found, whom = {}, wording.ranks(slow) if len(slow) > 1 else "it"
+    cost = max((paces[n].work - busiest) / (paces[n].work + paces[n].wait) for n in slow)
+    for number in slow:
+        work = paces[number].work
+        why, advice = _why_slow(job.ranks[number], job.ranks[stage.usual], work - usual.work)
+        found[number] = Finding(
+            "straggler",
+            f"It works {duration(work)} a step against {duration(usual.work)} on rank {stage.usual}. "
+            f"The others wait for {whom}, which costs the job {cost:.0%} of its time.{why}",
+            advice,
+            cost=cost,
+        )
     return found
 
 

@@ -16,6 +16,10 @@ LOADER_ADVICE = (
 COLLECTOR_ADVICE = (
     "Call gc.freeze() after set-up, or gc.disable() and then gc.collect() at the same step on every rank."
 )
+_SCRIPT_ADVICE = (
+    "See what it does with `py-spy top`. Move the fetching of batches into a DataLoader with workers, "
+    "and log less often."
+)
 ENOUGH_TO_COMPARE = 5  # slices
 JITTERS = 3  # by which steps of random length may be slower for a while
 
@@ -54,11 +58,14 @@ def untracked_time(facts: RankFacts, job: JobFacts) -> Finding | None:
     if steady is None or not facts.rank.attempt.compute_seconds or "straggler" in facts.found:
         return None
     bar = facts.bar("untracked_time", facts.config.thresholds.untracked_share)
+    may_hold_waits = job.world_size > 1 and "communication" not in steady.phases
     if (cost := steady.cost_of("other")).share <= bar:
-        return None
-    if job.world_size > 1 and "communication" not in steady.phases:  # its waits may be in that time
+        if may_hold_waits or job.has_straggler or "uneven_work" in job.found:
+            return None
+        return _recurring_stalls(facts, job, "other", "The script's own code", _SCRIPT_ADVICE)
+    if may_hold_waits:
         in_collectives = sum(map(collective_time, steady.slices)) / steady.steps
-        if "straggler" in job.found or not (in_collectives or job.is_whole):
+        if "straggler" in job.found or job.stage_count > 1 or not (in_collectives or job.is_whole):
             return None
         cost = Cost(cost.share * (1 - in_collectives / cost.seconds), cost.seconds - in_collectives)
     if cost.share <= bar or cost.seconds <= facts.bar("untracked_time", LEAST_COST_SECONDS):
@@ -66,8 +73,7 @@ def untracked_time(facts: RankFacts, job: JobFacts) -> Finding | None:
     return Finding(
         "untracked_time",
         f"The script's own code, outside the model, the loader and the optimizer, takes {_told(cost)}.",
-        "See what it does with `py-spy top`. Move the fetching of batches into a DataLoader with workers, "
-        "and log less often.",
+        _SCRIPT_ADVICE,
         cost=cost.share,
     )
 
@@ -103,7 +109,7 @@ def slowdown(facts: RankFacts, job: JobFacts) -> Finding | None:
     fastest = Speed.of(latest, 0.25)
     allowed = usual.step * fastest.load_over(usual)
     bar = facts.bar("slowdown", facts.config.thresholds.slowdown)
-    noise = JITTERS * facts.history.jitter
+    noise = JITTERS * facts.history.jitter_of(latest)
     if fastest.step - allowed <= max(bar * allowed, LEAST_COST_SECONDS, noise) or not allowed:
         return None
     grown = max(latest.phases, key=lambda phase: latest.phases[phase] - usual.phases.get(phase, 0.0))
@@ -114,7 +120,7 @@ def slowdown(facts: RankFacts, job: JobFacts) -> Finding | None:
         or facts.found.keys() & {"throttled", "stage_imbalance", "uneven_work", *job.in_turn}
         or (grown == "other" and "untracked_time" in facts.found)
         or (grown == "communication" and waits_are_explained)
-        or (grown in limits and latest.cost_of(grown).share > limits[grown][1])
+        or (grown != "other" and grown in limits and latest.cost_of(grown).share > limits[grown][1])
     ):
         return None
     step = Speed.of(latest, 0.5).step
@@ -132,6 +138,7 @@ def _limits(thresholds: Thresholds) -> dict[str, tuple[Cause, float]]:
         "data": ("input_bound", thresholds.input_share),
         "gc": ("gc_pauses", thresholds.gc_share),
         "optimizer": ("optimizer_bound", thresholds.optimizer_share),
+        "other": ("untracked_time", thresholds.untracked_share),
     }
 
 
@@ -152,6 +159,8 @@ def _stalls_in_turn(facts: RankFacts, job: JobFacts, phase: str, what: str, advi
     own, step = facts.steady.phases.get(phase, 0.0), job.waits.step
     share = min(threshold, facts.config.thresholds.uneven_share)
     if not (seconds := turns_cost(facts, job, cause, share - own / step, LEAST_COST_SECONDS)):
+        return None
+    if seconds < own / 4:  # the ranks stall together
         return None
     job.in_turn.add(cause)
     cost = Cost((seconds + own) / step, seconds + own)
