@@ -32,8 +32,11 @@ groups:
       - record: training_job:stepwatch_tokens:rate5m
         expr: |
           sum by (training_job) (
-            rate(stepwatch_tokens_total[5m]) / on (training_job, instance) group_left () stepwatch_ranks_per_token
-            or rate(stepwatch_tokens_total[5m])
+            sum by (training_job, instance) (rate(stepwatch_tokens_total[5m]))
+            / (
+              max by (training_job, instance) (stepwatch_ranks_per_token)
+              or group by (training_job, instance) (stepwatch_tokens_total)
+            )
           )
           * (
             count by (training_job) (
@@ -43,14 +46,17 @@ groups:
             )
             / count by (training_job) (group by (training_job, rank) (stepwatch_tokens_total))
             > 1
-            or group by (training_job) (rate(stepwatch_tokens_total[5m]))
+            or group by (training_job) (stepwatch_tokens_total)
           )
 
       - record: training_job:stepwatch_samples:rate5m
         expr: |
           sum by (training_job) (
-            rate(stepwatch_samples_total[5m]) / on (training_job, instance) group_left () stepwatch_ranks_per_sample
-            or rate(stepwatch_samples_total[5m])
+            sum by (training_job, instance) (rate(stepwatch_samples_total[5m]))
+            / (
+              max by (training_job, instance) (stepwatch_ranks_per_sample)
+              or group by (training_job, instance) (stepwatch_samples_total)
+            )
           )
           * (
             count by (training_job) (
@@ -60,7 +66,7 @@ groups:
             )
             / count by (training_job) (group by (training_job, rank) (stepwatch_samples_total))
             > 1
-            or group by (training_job) (rate(stepwatch_samples_total[5m]))
+            or group by (training_job) (stepwatch_samples_total)
           )
 
       - record: training_job:stepwatch_joules_per_token:ratio_rate5m
@@ -68,11 +74,11 @@ groups:
           sum by (training_job) (rate(stepwatch_rank_energy_joules_total[5m]) and stepwatch_tokens_total)
           / (
             sum by (training_job) (
-              (
-                rate(stepwatch_tokens_total[5m]) / on (training_job, instance) group_left () stepwatch_ranks_per_token
-                or rate(stepwatch_tokens_total[5m])
+              sum by (training_job, instance) (rate(stepwatch_tokens_total[5m]) and stepwatch_rank_energy_joules_total)
+              / (
+                max by (training_job, instance) (stepwatch_ranks_per_token)
+                or group by (training_job, instance) (stepwatch_tokens_total)
               )
-              and stepwatch_rank_energy_joules_total
             ) > 0
           )
 

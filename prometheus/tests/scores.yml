@@ -93,6 +93,14 @@ tests:
         exp_samples:
           - {labels: '{training_job="j"}', value: 20}
 
+  - name: the shared tokens of a node that has gone are left out, and not counted once for each rank
+    interval: 1m
+    input_series:
+      - {series: 'stepwatch_tokens_total{training_job="j",rank="0",instance="a"}', values: 0+600x9 stale}
+      - {series: 'stepwatch_ranks_per_token{training_job="j",instance="a"}', values: 2x9 stale}
+    promql_expr_test:
+      - {expr: 'training_job:stepwatch_tokens:rate5m', eval_time: 10m}
+
   - name: a job that has ended has no ratios, and no figures once it is forgotten
     interval: 1m
     input_series:

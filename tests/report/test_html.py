@@ -89,6 +89,14 @@ def test_one_slow_rank_of_1024_shows_in_a_small_file(visit):
     assert "Rank 777 worked longest" in page.locator(".heat [role=img]").get_attribute("aria-label")
 
 
+def test_a_pipelines_ranks_have_places_and_are_compared_within_their_stages(visit):
+    piped = job(ranks=[rank(n, coordinates={"pipeline": n // 2, "data": n % 2}) for n in range(4)])
+    work = history(piped, work=lambda number, _: (0.5, 0.6, 0.9, 0.9)[number])
+    page = visit(report(piped, histories=[work]))
+    assert page.locator("td.place").all_text_contents() == ["pp0 dp0", "pp0 dp1", "pp1 dp0", "pp1 dp1"]
+    assert page.locator(".heat [role=img]").get_attribute("aria-label").startswith("Rank 1 worked longest")
+
+
 def test_every_picture_has_words_and_its_figures_open_by_touch(visit):
     page = visit(report(job(), findings=[finding()]), **PHONE)
     assert page.locator("[title], svg title, svg:not([aria-label], [aria-hidden])").count() == 0

@@ -131,3 +131,10 @@ def test_a_rank_shows_its_place_on_the_axes_that_the_job_uses(view):
 def test_data_parallelism_alone_needs_no_place(view):
     ranks = [rank(number, coordinates={"data": number, "pipeline": 0}) for number in range(2)]
     assert not re.search(r"place|dp\d", words_of(view(status(job(ranks=ranks)))))
+
+
+def test_places_and_causes_stay_on_one_line_in_80_columns():
+    placed = rank(7, coordinates={"pipeline": 1, "data": 1, "tensor": 1}, causes=["stage_imbalance"])
+    console = Console(file=io.StringIO(), width=80)
+    console.print(terminal.view(status(job(ranks=[placed])), console.width))
+    assert re.search(r"7  pp1 dp1 tp1 .* stage_imbalance", console.file.getvalue())

@@ -10,16 +10,23 @@ from stepwatch.report.axes import HEIGHT, TimeAxis
 from stepwatch.report.charts import Chart, Shape
 from stepwatch.report.document import History
 from stepwatch.status import words
+from stepwatch.status.document import Job
 
 MOST_ROWS = 32
 MOST_LABELS = 8
 MOST_TABLE_ROWS = 10
 EXCESSES = (0.05, 0.1, 0.25, 0.5, 1.0)
 _LEVELS = (f"under {EXCESSES[0]:.0%}", *(f"{excess:.0%}+" for excess in EXCESSES))
+Rows = dict[int, list[float | None]]  # by rank, a value for each interval
 
 
-def heat_map(history: History, axis: TimeAxis) -> Chart | None:
-    excesses = _excesses(history)
+def heat_map(history: History, job: Job, axis: TimeAxis) -> Chart | None:
+    stage_of = {rank.rank: rank.coordinates.get("pipeline") for rank in job.ranks if rank.coordinates}
+    stages: dict[int | None, Rows] = defaultdict(dict)
+    for rank, works in history.work_seconds.items():
+        stages[stage_of.get(rank)][rank] = works
+    # A rank that is alone in its stage has none to be compared with.
+    excesses = {rank: row for own in stages.values() if len(own) > 1 for rank, row in _excesses(own).items()}
     if len(excesses) < 2:
         return None
     ranks = sorted(excesses)
@@ -52,16 +59,16 @@ def heat_map(history: History, axis: TimeAxis) -> Chart | None:
     )
 
 
-def _excesses(history: History) -> dict[int, list[float | None]]:
+def _excesses(work_seconds: Rows) -> Rows:
     """Each rank's work over the median rank's. Of two ranks, that is the faster one."""
-    columns = zip(*history.work_seconds.values(), strict=True)
+    columns = zip(*work_seconds.values(), strict=True)
     known = ([work for work in column if work is not None] for column in columns)
     usual = [statistics.median_low(works) if works else 0.0 for works in known]
     excesses = {
         rank: [
             work / low - 1 if work is not None and low else None for work, low in zip(row, usual, strict=True)
         ]
-        for rank, row in history.work_seconds.items()
+        for rank, row in work_seconds.items()
     }
     return {rank: row for rank, row in excesses.items() if any(excess is not None for excess in row)}
 
@@ -75,7 +82,7 @@ def _span(ranks: list[int]) -> str:
     return str(ranks[0]) if len(ranks) == 1 else f"{ranks[0]}-{ranks[-1]}"
 
 
-def _slowest(history: History, excesses: dict[int, list[float | None]]) -> list[list[str]]:
+def _slowest(history: History, excesses: Rows) -> list[list[str]]:
     known = {rank: [excess for excess in row if excess is not None] for rank, row in excesses.items()}
     means = {rank: statistics.fmean(row) for rank, row in known.items()}
     rows = [["slowest ranks", "work a step", "over the median", "at worst"]]

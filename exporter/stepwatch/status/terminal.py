@@ -139,7 +139,8 @@ def _ranks(
     axes = jobs.axes(job)
     places = [plain(jobs.place(rank, axes)) for rank in ranks]
     texts_width = sum(max(map(len, column)) for column in (places, hosts, notes)) + 2 * bool(axes)
-    bar_width = max(10, min(48, width - _FIGURES_WIDTH - texts_width))
+    room = width - _FIGURES_WIDTH - texts_width
+    bar_width = max(10, min(48, room))
     yield _table(
         ("rank", "place", "host", "steps", "step", "by phase", "goodput", "MFU", "peak", ""),
         [
@@ -158,6 +159,7 @@ def _ranks(
             for rank, place, host, note in zip(ranks, places, hosts, notes, strict=True)
         ],
         left=("place", "host", "by phase", ""),
+        omitted=("steps", "goodput") if axes and room < bar_width else (),  # or every row would wrap
     )
     if phases:
         yield Text("  ").join(_cells(phase, 1) + plain(f" {phase}", "dim") for phase in phases)
@@ -204,9 +206,12 @@ def _gpus(status: Status) -> Iterator[RenderableType]:
             yield _indented(plain(figures))
 
 
-def _table(headings: Sequence[str], rows: Sequence[Sequence[Text]], left: Sequence[str]) -> Table:
+def _table(
+    headings: Sequence[str], rows: Sequence[Sequence[Text]], left: Sequence[str], omitted: Sequence[str]
+) -> Table:
     """Leaves out a column in which nothing is known."""
     kept = [i for i in range(len(headings)) if any(row[i].plain not in ("", words.UNKNOWN) for row in rows)]
+    kept = [i for i in kept if headings[i] not in omitted]
     table = Table(box=None, pad_edge=False, header_style="dim")
     for heading in (headings[i] for i in kept):
         justify: JustifyMethod = "left" if heading in left else "right"
