@@ -134,6 +134,32 @@ def test_a_ramp_in_samples_is_no_slowdown():
     assert job.moments == []
 
 
+@pytest.mark.parametrize("doubles_at", range(20, 26))
+def test_a_ramp_is_no_slowdown_wherever_in_a_block_it_rises(doubles_at):
+    def size(step):
+        return 1 + step // doubles_at
+
+    job = Simulation(1).train(
+        500,
+        lambda _, step: {"backward": 2.5 * size(step)},
+        lambda _, step: {"tokens": None, "samples": 8 * size(step)},
+    )
+    assert job.moments == []
+
+
+@pytest.mark.parametrize(("ranks", "cause"), [((3,), "straggler"), ((2, 3), "stage_imbalance")])
+def test_with_long_steps_a_new_fault_is_not_first_called_a_slowdown(ranks, cause):
+    job = pipeline().train(200, on_ranks(backward=8))
+    job.train(200, lambda rank, _: {"backward": 16 if rank in ranks else 8})
+    assert job.moments == [{(cause, rank) for rank in ranks}]
+
+
+def test_ranks_that_share_a_few_long_batches_are_no_stragglers():
+    job = Simulation(8, description={"tensor_parallel": 4})
+    job.train(90, lambda rank, step: {"forward": 8} if rank < 4 and step in (20, 50, 80, 110) else {})
+    assert job.moments == []
+
+
 def test_a_pause_that_recurs_stops_being_a_hang_until_it_lasts_far_longer():
     job = Simulation(1, hang_after_seconds=10).train(20)
     hangs = [("hang", 0) in job.train(5).wait(pause).found for pause in (30, 30, 30, 30, 60)]

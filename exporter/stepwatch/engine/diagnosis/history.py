@@ -24,7 +24,7 @@ class Speed:
 
     step: float
     compute: float  # the whole step, for a trainer that names no phases
-    tokens: float | None  # in a step, on average
+    tokens: float | None  # in a step
     samples: float | None
     phases: Mapping[str, float]  # on average
 
@@ -36,8 +36,8 @@ class Speed:
             quantile(
                 ((each.compute_seconds or each.training_seconds) / each.steps for each in slices), level
             ),
-            sum(each.counts.get("tokens", 0) for each in slices) / steady.steps or None,
-            sum(each.counts.get("samples", 0) for each in slices) / steady.steps or None,
+            quantile((each.counts.get("tokens", 0) / each.steps for each in slices), level) or None,
+            quantile((each.counts.get("samples", 0) / each.steps for each in slices), level) or None,
             steady.phases,
         )
 

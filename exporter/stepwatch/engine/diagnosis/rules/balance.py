@@ -63,6 +63,7 @@ def uneven_work(job: JobFacts) -> dict[int, Finding]:
         return {}
     found = {}
     habit, habit_cost = _rare_turns(job)
+    heavy = next(filter(None, (facts.found.get("stage_imbalance") for facts in job.ranks.values())), None)
     for rank in job.paces:
         facts = job.ranks[rank]
         share = facts.config.thresholds.uneven_share
@@ -71,8 +72,10 @@ def uneven_work(job: JobFacts) -> dict[int, Finding]:
             cost = seconds / waits.step
             evidence = (
                 "The slowest rank changes from step to step, and the others wait for it. "
-                f"Even work would win {_win(seconds, waits.step)}.{_with_even_stages(job, cost)}"
+                f"Even work would win {_win(seconds, waits.step)}."
             )
+            if heavy:
+                evidence += f" With even stages too, it would be {cost + heavy.cost:.0%}."
         elif habit and (cost := habit_cost) > facts.bar("uneven_work", share):
             evidence = (
                 f"About every {duration(habit.period)} one rank or another is {duration(habit.seconds)} "
@@ -133,12 +136,6 @@ def _rare_turns(job: JobFacts) -> tuple[Recurrence | None, float]:
     # Of each delay, the part that the ranks would still work if they shared it.
     shared = struck.total() / sum(delay.seconds >= least for delay in habit.delays) / len(ranks)
     return habit, habit.share * (1 - shared)
-
-
-def _with_even_stages(job: JobFacts, cost: float) -> str:
-    costs = (each.cost for facts in job.ranks.values() if (each := facts.found.get("stage_imbalance")))
-    more = next(costs, None)
-    return "" if more is None else f" With even stages too, it would be {cost + more:.0%}."
 
 
 def _spread(facts: RankFacts) -> str:

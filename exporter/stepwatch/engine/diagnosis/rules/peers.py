@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from statistics import fmean
 
 from stepwatch.engine.diagnosis import wording
-from stepwatch.engine.diagnosis.delays import recurrence
+from stepwatch.engine.diagnosis.delays import Recurrence, recurrence
 from stepwatch.engine.diagnosis.facts import LEAST_COST_SECONDS, JobFacts, RankFacts
 from stepwatch.engine.diagnosis.finding import Finding
 from stepwatch.engine.diagnosis.pace import Pace
@@ -100,20 +100,12 @@ def _often_late(job: JobFacts, stage: Stage) -> dict[int, Finding]:
     if not 0 < len(habits) < len(ranks):
         return {}
     delays = [delay for habit in habits.values() for delay in habit.delays]
-    since, least = min(delays).ended_at, min(habit.seconds for habit in habits.values()) / 2
-    others = sum(
-        delay.ended_at >= since and delay.seconds >= least
-        for facts in ranks
-        if facts.rank.number not in habits
-        for delay in facts.history.delays.kept
-    )
-    count = sum(delay.seconds >= least for delay in delays)
-    part = len(habits) / len(ranks)
-    ways = math.comb(len(ranks), len(habits)) * math.comb(count + others, others)
-    is_chance = math.log(ways) + count * math.log(part) > math.log(BY_CHANCE)
     first = job.ranks[next(iter(habits))]
-    together = first.steady and recurrence(delays, first.steady)
-    if is_chance or others > OF_THE_SUSPECTS * count or not together:
+    if not (together := first.steady and recurrence(delays, first.steady)):
+        return {}
+    # Only one stage may have a loader. Other delays could have struck any rank of the job.
+    fields = [ranks] if any(d.phase == "data" for d in delays) else [ranks, list(job.ranks.values())]
+    if all(_may_be_chance(habits, together, field) for field in fields):
         return {}
     if together.share <= first.bar("straggler", first.config.thresholds.straggler):
         return {}
@@ -128,6 +120,27 @@ def _often_late(job: JobFacts, stage: Stage) -> dict[int, Finding]:
             cost=habit.share,
         )
     return found
+
+
+def _may_be_chance(habits: Mapping[int, Recurrence], together: Recurrence, field: list[RankFacts]) -> bool:
+    """Whether delays that strike any rank of the field could have struck those so often."""
+    delays = [delay for habit in habits.values() for delay in habit.delays]
+    since, least = min(delays).ended_at, min(habit.seconds for habit in habits.values()) / 2
+    others = sum(
+        delay.ended_at >= since and delay.seconds >= least
+        for facts in field
+        if facts.rank.number not in habits
+        for delay in facts.history.delays.kept
+    )
+    count = sum(delay.seconds >= least for delay in delays)
+    if others > OF_THE_SUSPECTS * count:
+        return True
+    # Ranks that are late in the same steps, as those that share a batch are, count as one.
+    at_once = sum(delay.ended_at >= together.delays[0].ended_at for delay in delays) / len(together.delays)
+    group = min(len(habits), max(1, round(at_once)))
+    count, others = count // group, others // group
+    ways = math.comb(len(field) // group, len(habits) // group) * math.comb(count + others, others)
+    return math.log(ways) + count * math.log(len(habits) / len(field)) > math.log(BY_CHANCE)
 
 
 def _communication_bound(job: JobFacts, paces: Mapping[int, Pace], most: float) -> dict[int, Finding]:

@@ -112,6 +112,8 @@ def slowdown(facts: RankFacts, job: JobFacts) -> Finding | None:
     noise = JITTERS * facts.history.jitter_of(latest)
     if fastest.step - allowed <= max(bar * allowed, LEAST_COST_SECONDS, noise) or not allowed:
         return None
+    if "slowdown" not in facts.held and _may_soon_be_explained(facts, job, allowed, fastest.step):
+        return None
     grown = max(latest.phases, key=lambda phase: latest.phases[phase] - usual.phases.get(phase, 0.0))
     limits = _limits(facts.config.thresholds)
     waits_are_explained = not job.is_whole or bool(job.found - {"hang", "rank_lost"} or job.in_turn)
@@ -131,6 +133,15 @@ def slowdown(facts: RankFacts, job: JobFacts) -> Finding | None:
         "Look for what changed: another process on the GPU or CPUs, recompilation, storage, the network.",
         cost=1 - usual.step / step,
     )
+
+
+def _may_soon_be_explained(facts: RankFacts, job: JobFacts, before: float, now: float) -> bool:
+    """Some ranks work longer than others, and the rules that compare them still see steps from before."""
+    if facts.steady is None:
+        return False
+    oldest, work = facts.steady.slices[0], [pace.work for pace in job.latest_paces.values()]
+    is_new = oldest.training_seconds / oldest.steps < (before + now) / 2
+    return is_new and bool(work) and max(work) - min(work) > (now - before) / 2
 
 
 def _limits(thresholds: Thresholds) -> dict[str, tuple[Cause, float]]:
