@@ -109,8 +109,29 @@ groups:
           rank:stepwatch_step_work_seconds:running
           - on (training_job, stage) group_left () stage:stepwatch_step_work_seconds:usual
 
-      # The excess is large, is near the stage's largest, outlasts the busiest stage, is not noise, and shows up as
-      # the others' waiting. Near ties are all named: the ranks of a slow node would otherwise take turns.
+      # What the noise of two ranks can add. Where work is uneven, some rank always draws several long steps.
+      - record: stage:stepwatch_step_work_seconds:noise
+        expr: |
+          4 * 2 ^ 0.5 * stage:stepwatch_step_work_error_seconds:median * on (training_job) group_left () (
+            1.5 * group by (training_job) (training_job_cause:stepwatch_finding:count{cause="uneven_work"})
+            or group by (training_job) (training_job:stepwatch_ranks_judged:count)
+          )
+
+      # A rank this far above the usual one is named even beside a much slower one.
+      - record: stage:stepwatch_step_work_seconds:clear
+        expr: |
+          1e-9 + 2 * (
+            clamp_min(
+              stage:stepwatch_step_work_seconds:usual
+              * on (training_job) group_left () training_job_cause:stepwatch_threshold:max{cause="straggler"},
+              0.005
+            )
+            > stage:stepwatch_step_work_seconds:noise
+            or stage:stepwatch_step_work_seconds:noise
+          )
+
+      # The excess is large, is clear or near the stage's largest, outlasts the busiest stage, is not noise, and shows
+      # up as the others' waiting. Near ties are all named: the ranks of a slow node would otherwise take turns.
       - record: rank:stepwatch_straggler_seconds:excess
         expr: |
           rank:stepwatch_step_work_seconds:excess
@@ -119,8 +140,12 @@ groups:
             * on (training_job) group_left () training_job_cause:stepwatch_threshold:now{cause="straggler"},
             0.005
           )
-          >= on (training_job, stage) group_left ()
+          >= on (training_job, stage) group_left () (
             0.5 * max by (training_job, stage) (rank:stepwatch_step_work_seconds:excess)
+            < stage:stepwatch_step_work_seconds:clear
+            or stage:stepwatch_step_work_seconds:clear
+          )
+          > on (training_job, stage) group_left () stage:stepwatch_step_work_seconds:noise
           >= on (training_job, stage) group_left () 4 / 3 * (
             max by (training_job) (stage:stepwatch_step_work_seconds:usual)
             - on (training_job) group_right () stage:stepwatch_step_work_seconds:usual
@@ -140,7 +165,8 @@ groups:
           )
 
       # Some ranks are late again and again, and their peers too seldom for that to be chance. The last test is
-      # the logarithm of the chance that delays which strike any rank would all have struck those few.
+      # the logarithm of the chance that delays which strike any rank would all have struck those few. They count as
+      # one, as they may share a batch or a node.
       - record: rank:stepwatch_step_late:ratio
         expr: |
           max by (training_job, stage, rank, instance) (stepwatch_step_late_ratio)
@@ -149,14 +175,17 @@ groups:
             > on (training_job) group_left () training_job_cause:stepwatch_threshold:now{cause="straggler"}
             and sum by (training_job, stage) (stepwatch_stage_delays{kind="stray"})
               <= 0.25 * sum by (training_job, stage) (stepwatch_stage_delays{kind="recurring"})
-            and count by (training_job, stage) (stepwatch_step_late_ratio)
-                * ln(count by (training_job, stage) (rank:stepwatch_step_work_seconds:excess))
-              + sum by (training_job, stage) (stepwatch_stage_delays{kind="stray"})
+            and (
+                sum by (training_job, stage) (stepwatch_stage_delays{kind="stray"})
                 * ln(sum by (training_job, stage) (stepwatch_stage_delays))
-              + sum by (training_job, stage) (stepwatch_stage_delays{kind="recurring"}) * ln(
-                count by (training_job, stage) (stepwatch_step_late_ratio)
-                / count by (training_job, stage) (rank:stepwatch_step_work_seconds:excess)
-              )
+                + (
+                  sum by (training_job, stage) (stepwatch_stage_delays{kind="recurring"})
+                  - count by (training_job, stage) (stepwatch_step_late_ratio)
+                ) * ln(
+                  count by (training_job, stage) (stepwatch_step_late_ratio)
+                  / count by (training_job, stage) (rank:stepwatch_step_work_seconds:excess)
+                )
+              ) / count by (training_job, stage) (stepwatch_step_late_ratio)
               < -5.3 # one in 200
           )
 
@@ -187,6 +216,7 @@ groups:
           )
 
       # Even stages would win enough, that is not noise, and this stage is nearer to the heaviest than to the mean.
+      # Its usual rank must be heavy too, as the mean alone could be one rank's doing.
       - record: stage:stepwatch_imbalance:verdict
         expr: |
           group by (training_job, stage) (
@@ -195,6 +225,11 @@ groups:
               max by (training_job) (stage:stepwatch_step_model_work_seconds:mean)
               + avg by (training_job) (stage:stepwatch_step_model_work_seconds:mean)
             )
+          )
+          and stage:stepwatch_step_work_seconds:usual > on (training_job) group_left () (
+            avg by (training_job) (stage:stepwatch_step_work_seconds:usual)
+            + 0.5 * training_job:stepwatch_step_seconds:median
+            * on (training_job) training_job_cause:stepwatch_threshold:now{cause="stage_imbalance"}
           )
           and on (training_job) (
             max by (training_job) (stage:stepwatch_step_model_work_seconds:mean)

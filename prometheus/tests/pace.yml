@@ -41,7 +41,7 @@ tests:
         exp_samples:
           - {labels: '{training_job="j",rank="1",instance="b",cause="straggler"}', value: 1}
 
-  - name: a slow rank that waits for a slower one is not named, even by its daemon
+  - name: a slightly slow rank that waits for a much slower one is not named, even by its daemon
     interval: 1m
     input_series:
       - {series: 'stepwatch_rank_up{training_job="j",rank="0",instance="a"}', values: 1x2}
@@ -55,8 +55,8 @@ tests:
       - {series: 'stepwatch_step_work_seconds{training_job="j",rank="1",instance="b"}', values: 1x2}
       - {series: 'stepwatch_step_wait_seconds{training_job="j",rank="1",instance="b"}', values: 1x2}
       - {series: 'stepwatch_step_work_error_seconds{training_job="j",rank="1",instance="b"}', values: 0.001x2}
-      - {series: 'stepwatch_step_work_seconds{training_job="j",rank="2",instance="c"}', values: 1.3x2}
-      - {series: 'stepwatch_step_wait_seconds{training_job="j",rank="2",instance="c"}', values: 0.7x2}
+      - {series: 'stepwatch_step_work_seconds{training_job="j",rank="2",instance="c"}', values: 1.25x2}
+      - {series: 'stepwatch_step_wait_seconds{training_job="j",rank="2",instance="c"}', values: 0.75x2}
       - {series: 'stepwatch_step_work_error_seconds{training_job="j",rank="2",instance="c"}', values: 0.001x2}
       - {series: 'stepwatch_step_work_seconds{training_job="j",rank="3",instance="d"}', values: 2x2}
       - {series: 'stepwatch_step_wait_seconds{training_job="j",rank="3",instance="d"}', values: 0x2}

@@ -22,6 +22,16 @@ tests:
       - {series: 'stepwatch_stage_bubble_seconds{training_job="j",instance="b",stage="1"}', values: 1x2}
       - {series: 'stepwatch_finding{training_job="j",rank="1",instance="b",cause="slowdown"}', values: 1x2}
     promql_expr_test:
+      - expr: 'round(stage:stepwatch_step_work_seconds:noise, 0.001)'
+        eval_time: 1m
+        exp_samples:
+          - {labels: '{training_job="j",stage="0"}', value: 0.006}
+          - {labels: '{training_job="j",stage="1"}', value: 0.006}
+      - expr: 'round(stage:stepwatch_step_work_seconds:clear, 0.001)'
+        eval_time: 1m
+        exp_samples:
+          - {labels: '{training_job="j",stage="0"}', value: 0.3}
+          - {labels: '{training_job="j",stage="1"}', value: 0.6}
       - expr: 'round(stage:stepwatch_step_work_seconds:fast, 0.001)'
         eval_time: 1m
         exp_samples:
@@ -229,3 +239,5 @@ tests:
       - {expr: 'stage:stepwatch_step_model_work_seconds:mean', eval_time: 1m}
       - {expr: 'training_job:stepwatch_step_seconds:median', eval_time: 1m}
       - {expr: 'stage:stepwatch_imbalance:verdict', eval_time: 1m}
+      - {expr: 'stage:stepwatch_step_work_seconds:noise', eval_time: 1m}
+      - {expr: 'stage:stepwatch_step_work_seconds:clear', eval_time: 1m}

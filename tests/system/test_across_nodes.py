@@ -89,6 +89,9 @@ SCENARIOS = {
     "a healthy pipeline": Scenario({}, **PIPELINE),
     "a slow rank alone on its node": Scenario({"straggler": [2]}, slow(2), a_node=1),
     "most ranks are slow": Scenario({"straggler": [1, 2, 3]}, slow(1, 2, 3), a_node=1),
+    "a slow rank beside a much slower one": Scenario(
+        {"straggler": [1, 2]}, together(slow(1, by=0.5), slow(2, by=2)), a_node=1
+    ),
     "a rank is late in every tenth step": Scenario(
         {"straggler": [1]}, slow(1, by=3, every=10), a_node=1, seconds=120
     ),

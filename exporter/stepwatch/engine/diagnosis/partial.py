@@ -87,11 +87,14 @@ def _waiting(ranks: list[Steady], swings: list[Swing], spec: JobSpec, stages: in
     recurs = fmean(each.usual_wait for each in swings) - low_floor >= (wait - low_floor) / 3
     turns = min(most, max(wait - high_floor, expected)) if recurs else 0.0
     turns /= 1 + CHANCE / math.sqrt(records / in_view)
+    rest = wait - most if stages == 1 else min(wait - most, high_floor)  # without another stage's stalls
+    step = fmean(steady.seconds / steady.steps for steady in ranks)
+    bubble = bubble_in(rest, step, spec, stages)
     cause: Cause = "uneven_work"
     if fmean(each.data for each in swings) > variance / 2:
         cause, turns = "input_bound", turns + fmean(steady.phases.get("data", 0.0) for steady in ranks)
     elif fmean(each.gc for each in swings) > variance / 2:
         cause, turns = "gc_pauses", turns + fmean(steady.phases.get("gc", 0.0) for steady in ranks)
-    rest, step = wait - most, fmean(steady.seconds / steady.steps for steady in ranks)
-    bubble = bubble_in(rest, step, spec, stages)
+    elif bubble < step:  # a longer batch also takes longer to fill and drain its pipeline
+        turns *= step / (step - bubble)
     return Waiting(turns, cause, bubble, rest - bubble)
