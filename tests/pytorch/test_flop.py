@@ -32,6 +32,11 @@ def test_one_long_batch_and_packed_documents(watch_script):
             step(2, length)
         for _ in range(3):
             step(1, 256, position_ids=torch.cat([torch.arange(64), *[torch.arange(32)] * 6])[None])
+        whole = model.forward
+        model.forward = lambda ids, positions: whole(ids[None], position_ids=positions[None]).logits.sum()
+        model(torch.randint(64, (48,)), positions=torch.cat([torch.arange(16), torch.arange(32)])).backward()
+        optimizer.step()
     """)
-    known = 2 * (4 * flop(16) + flop(128)) + 3 * (flop(64) + 6 * flop(32))
+    known = 2 * (4 * flop(16) + flop(128)) + 3 * (flop(64) + 6 * flop(32)) + flop(16) + flop(32)
+    assert scrape.value("samples_total") == 5 * 2 + 3 + 1
     assert scrape.value("model_flop_total") == pytest.approx(known, rel=0.01)

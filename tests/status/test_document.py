@@ -78,6 +78,42 @@ def test_a_pipelines_tokens_count_once_whichever_stages_see_them(in_last_stage):
     assert read(node)["jobs"][0]["scores"]["tokens_per_second"] == approx(1000)
 
 
+def test_parameters_are_summed_only_once_every_stage_has_told_its_part():
+    def stage(rank, parameters):
+        keys = {"description": {"pipeline_parallel": 2}, "coordinates": {"pipeline": rank // 2}}
+        weights = {"parameters": parameters, "trainable_parameters": parameters // 10}
+        return working(rank=rank, world_size=4, stage=weights, **keys)
+
+    node = Node()
+    run(node, stage(0, 100), stage(1, 100))
+    assert read(node)["jobs"][0]["description"]["parameters"] is None
+    run(node, stage(2, 300))
+    description = read(node)["jobs"][0]["description"]
+    assert (description["parameters"], description["trainable_parameters"]) == (400, 40)
+
+
+def test_a_later_stage_has_an_mfu_on_a_node_that_sees_no_tokens():
+    node, keys = Node(), {"pipeline_parallel": 2, **KNOWN_FLOP}
+    run(node, (hello(rank=1, world_size=2, description=keys), step(positions=1000)))
+    scores = read(node)["jobs"][0]["scores"]
+    assert (scores["mfu"], scores["tokens_per_second"]) == (approx(0.2), None)
+
+
+def test_a_context_ranks_piece_of_a_row_attends_to_the_whole_row():
+    model = {
+        "model_type": "gpt2",
+        "n_embd": 8,
+        "n_layer": 1,
+        "n_head": 1,
+        "vocab_size": 8,
+        "n_positions": 200,
+    }
+    node, keys = Node(), {"context_parallel": 2, "model_config": model, "peak_flops": 1e9}
+    run(node, (hello(world_size=2, description=keys), step(tokens=100, token_pairs=100**2)))
+    flop = 100 * (6 * (12 * 8 * 8 + 8 * 8) + 12 * 8 * 200)
+    assert read(node)["jobs"][0]["scores"]["mfu"] == approx(flop / 1e9)
+
+
 def test_jobs_are_ranked_and_an_impossible_mfu_is_flagged_but_earns_no_place():
     node = Node(jobs=(job_from_mapping({"name": "a-listed"}, Path()),))
     tokens = {"b-wrong": 5000, "c-slow": 500, "d-fast": 1000}

@@ -25,6 +25,7 @@ _MEGATRON = "megatron.core.pipeline_parallel.schedules"
 WRAPPED = (
     ("torch.distributed.checkpoint.state_dict_saver", "save", "checkpoint"),
     ("torch.distributed.checkpoint.state_dict_saver", "async_save", "checkpoint"),
+    ("grain._src.python.dataset.transformations.prefetch", "ThreadPrefetchDatasetIterator.__next__", "data"),
     ("safetensors.torch", "save_file", "checkpoint"),
     ("transformers.modeling_utils", "PreTrainedModel.save_pretrained", "checkpoint"),
     ("transformers.generation.utils", "GenerationMixin.generate", "generation"),
@@ -75,6 +76,7 @@ def install(reporter: Reporter, announcer: Announcer, updates: Updates, enter_ch
 
     roles: dict[str, Function] = {
         "checkpoint": enter_checkpoint,
+        "data": lambda args, _: tracker.fetch(id(args[0])),
         "evaluation": lambda args, _: tracker.evaluation(),
         "generation": lambda args, _: tracker.generation(),
         "forward": lambda args, _: tracker.training_step(),

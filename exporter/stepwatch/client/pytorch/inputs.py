@@ -31,12 +31,25 @@ def main_input(value: Any, depth: int = 0) -> Any:
     return None
 
 
-def batch_of(tensor: Any) -> Batch:
+def keywords_of(inputs: Any) -> dict[str, Any]:
+    is_call = type(inputs) is tuple and len(inputs) == 2 and type(inputs[1]) is dict
+    return inputs[1] if is_call else {}
+
+
+def positions_in(keywords: dict[str, Any]) -> Any:
+    """Each token's place in its document."""
+    positions: Any = keywords.get("position_ids", keywords.get("positions"))
+    return positions if type(positions) is torch.Tensor and positions.dtype in _TOKEN_TYPES else None
+
+
+def batch_of(tensor: Any, positions: Any = None) -> Batch:
     has_tokens = tensor.dtype in _TOKEN_TYPES
     if tensor.is_nested:  # its rows differ, so it has no shape
         values = tensor._values if tensor.layout is torch.jagged else tensor
         return tensor.size(0), values.numel(), has_tokens, None
     shape = tensor.shape
+    if has_tokens and len(shape) == 1 and positions is not None and positions.shape == shape:
+        return 1, shape[0], True, None  # documents end to end, in no rows
     return shape[0], shape.numel(), has_tokens, shape[1] if has_tokens and len(shape) == 2 else None
 
 

@@ -10,11 +10,12 @@ from typing import Any
 
 import torch
 
+from stepwatch.client.counting import Batch
 from stepwatch.client.faults import optional
 from stepwatch.client.progress import DeviceProgress
 from stepwatch.client.pytorch.announcer import Announcer
 from stepwatch.client.pytorch.clock import clock_in_use
-from stepwatch.client.pytorch.inputs import batch_of, main_input
+from stepwatch.client.pytorch.inputs import batch_of, keywords_of, main_input, positions_in
 from stepwatch.client.pytorch.memory import MemoryWatcher
 from stepwatch.client.pytorch.packing import packing_reader
 from stepwatch.client.pytorch.patching import Function, around, guarded, is_tracing, not_compiled, patch
@@ -106,16 +107,18 @@ class ModelCalls:
             with torch._C.DisableTorchFunction():  # the script's modes must not see our questions
                 return self._forward(model, module, weights, is_training, inputs)
         tracker, reporter, batch = self._tracker, self._reporter, None
+        keywords = keywords_of(inputs)
+        positions = positions_in(keywords) if keywords else None
         try:
             if (tensor := main_input(inputs)) is not None:
-                batch = batch_of(tensor)
+                batch = batch_of(tensor, positions)
         except Exception:
             tensor = None
             with optional("the tokens of an unusual input"):
                 raise
         if self._announcer.pipelines.stages:
             with optional("the batch of a pipeline's stage"):
-                batch = self._announcer.pipelines.batch_of(module, tensor, batch)
+                batch = self._announcer.pipelines.batch_of(module, tensor, positions, batch)
         if not tracker.accepts_forward(model, batch) or not (reporter.session or reporter.start()):
             return None
         if torch.cuda._initialized:
@@ -124,19 +127,19 @@ class ModelCalls:
             self._timeline.times_phases = False
         if not self._announcer.models:
             self._announcer.describe_model(module)
-        if batch and batch[2] and batch[3] and type(inputs) is tuple and self._announcer.context_ranks == 1:
-            self._note_packing(model, tensor, inputs)
+        if batch and positions is not None:
+            self._note_packing(model, batch, positions, keywords.get("attention_mask"))
         leave = tracker.forward(model, weights, is_training, batch)
         if tracker.counter.shape is not self._announcer.shape:
             self._announcer.announce(tracker.counter.shape)
         return leave
 
-    def _note_packing(self, model: int, tokens: Any, inputs: tuple[Any, ...]) -> None:
-        tracker, keywords = self._tracker, inputs[-1]
-        if type(keywords) is dict and "position_ids" in keywords:
-            is_counted = tracker.capture is None and tracker.counter.model in (None, model)
-            if is_counted and (read := packing_reader(tokens, keywords)):
-                self._timeline.stretch.readers.append(read)
+    def _note_packing(self, model: int, batch: Batch, positions: Any, mask: Any) -> None:
+        tracker = self._tracker
+        is_counted = tracker.capture is None and tracker.counter.model in (None, model)
+        is_whole = self._announcer.context_ranks == 1
+        if is_counted and is_whole and (read := packing_reader(batch, positions, mask)):
+            self._timeline.stretch.readers.append(read)
 
     def _follow_device(self, module: Any, tensor: Any) -> None:
         if (tensor is None or not tensor.is_cuda) and module is not None:

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from stepwatch.client.counting import Batch
 from stepwatch.client.faults import optional
 from stepwatch.client.pytorch.inputs import copy_to_host
 from stepwatch.client.record import StepRecord
 
 
-def packing_reader(tokens: Any, keywords: Mapping[str, Any]) -> Callable[[StepRecord], None] | None:
+def packing_reader(batch: Batch, positions: Any, mask: Any) -> Callable[[StepRecord], None] | None:
     """Corrects the record, once the device has passed the batch, for positions that start again in a row."""
-    positions, mask = keywords["position_ids"], keywords.get("attention_mask")
-    if type(positions) is not torch.Tensor or positions.shape != tokens.shape or positions.dim() != 2:
+    rows, elements, has_tokens, length = batch
+    is_flat = (has_tokens or length == 0) and rows == 1 and positions.shape == (elements,)
+    if not is_flat and positions.shape != (rows, length):
         return None
     if isinstance(mask, torch.Tensor) and mask.dim() == 2:  # a padding mask: each row is one document
         return None
@@ -23,7 +25,9 @@ def packing_reader(tokens: Any, keywords: Mapping[str, Any]) -> Callable[[StepRe
 
     def read(record: StepRecord) -> None:
         with optional("packed documents"):
-            if "token_pairs" in record.counts:
+            if is_flat:
+                record.count("token_pairs", elements**2 - _pairs_across_documents(copy[None]))
+            elif "token_pairs" in record.counts:
                 record.counts["token_pairs"] -= _pairs_across_documents(copy)
 
     return read

@@ -70,7 +70,7 @@ class Pipelines:
                 pieces = config.tensor_model_parallel_size if config.sequence_parallel else 1
                 self._received = received.shape[1], received.shape[0] * pieces
 
-    def batch_of(self, module: Any, tensor: Any, batch: Batch | None) -> Batch | None:
+    def batch_of(self, module: Any, tensor: Any, positions: Any, batch: Batch | None) -> Batch | None:
         """What a module's call adds to the step. `tensor` is its main input, and `batch` what that shows."""
         if module is not self.stages[0]():
             is_later = self._is_fed_activations or any(module is stage() for stage in self.stages)
@@ -83,10 +83,13 @@ class Pipelines:
             return batch
         if tensor.is_nested or tensor.dim() not in (2, 3):
             return batch
+        rows, vectors = self._rows or batch[0], tensor.shape[:-1].numel()
+        if positions is not None and positions.dim() == tensor.dim() - 1:  # they are never cut
+            length = positions.shape[-1]
+            return (1, length, False, 0) if positions.dim() == 1 else (rows, rows * length, False, length)
         if self._may_be_cut and not is_a(tensor, "torch", "DTensor"):
             return batch
-        rows, positions = self._rows or batch[0], tensor.shape[:-1].numel()
-        return rows, positions, False, positions // rows if 0 < rows < positions else 0
+        return rows, vectors, False, vectors // rows if 0 < rows < vectors else 0
 
     def _hold(self, modules: list[Any]) -> bool:
         """Returns whether they are new. Only a schedule that trains has a say."""

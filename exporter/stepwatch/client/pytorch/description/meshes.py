@@ -50,7 +50,10 @@ def of_weights(subject: Subject) -> Iterator[Any]:
 def splits(subject: Subject) -> Iterator[tuple[Any, dict[int, str]]]:
     """For each DTensor weight, its mesh and the names of the dimensions that cut it, FSDP2's left out."""
     layouts = [
-        (record.sharded_param._spec, group.mesh_info.mesh.ndim)
+        # FSDP2's dimensions come first, unless it was given the whole mesh and their names.
+        (record._unsharded_dtensor_spec, 0)
+        if getattr(group.mesh_info, "is_spmd_mesh", False) and record.is_dtensor
+        else (record.sharded_param._spec, group.mesh_info.mesh.ndim)
         for group in subject.fsdp2_groups
         for record in group.fsdp_params
     ]
