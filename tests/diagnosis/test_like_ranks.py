@@ -71,6 +71,25 @@ def test_long_delays_that_go_round_the_ranks_once_a_minute_are_uneven_work():
     assert job.findings["uneven_work", 0].cost == approx(0.25, abs=0.02)
 
 
+def test_hiccups_on_top_of_ordinary_noise_are_no_uneven_work():
+    dice = random.Random(0)
+
+    def phases(rank, step):
+        return {"backward": dice.gauss(4, 0.2) + 7.5 * ((rank, step) == (7, 20))}
+
+    assert Simulation(32).train(130, phases).moments == []
+
+
+def test_a_run_of_bad_luck_among_ranks_that_stall_in_turn_makes_no_straggler():
+    def phases(rank, step):
+        unlucky = step // 4 % 3 if step < 50 else 3 if step < 72 else None
+        return {"backward": 2, "gc": 3 * (step % 4 == 0 and rank == unlucky)}
+
+    assert {cause for moment in Simulation(4).train(230, phases).moments for cause, _ in moment} == {
+        "gc_pauses"
+    }
+
+
 def test_uneven_rollouts_make_no_rank_a_straggler_and_no_slowdown():
     dice = random.Random(3)
     job = Simulation(4).train(3000, lambda *_: {"generation": dice.expovariate(0.1)})

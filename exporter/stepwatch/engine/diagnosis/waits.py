@@ -54,6 +54,7 @@ class Waits:
 
     step: float
     turns: float  # for whichever rank is slowest in that step
+    hiccups: float  # the part of that which the one or two worst steps add
     turns_phase: str | None  # `data` or `gc`, if it makes most of the difference
     is_shared: bool  # most ranks take such turns, again and again
     bubble: float
@@ -69,7 +70,8 @@ def waits_of(ranks: list[Steady], spec: JobSpec, stages: int) -> Waits:
     newest_first = ([piece.least_wait for piece in reversed(steady.slices)] for steady in ranks)
     floor = quantile(map(min, zip(*newest_first, strict=False)), 0.5)
     turns, recurs = wait - floor, fmean(each.usual_wait for each in swings) - floor >= (wait - floor) / 3
-    if count > 1 and sum(steady.steps for steady in ranks) > MERGED_STEPS * records:
+    is_merged = sum(steady.steps for steady in ranks) > MERGED_STEPS * records
+    if count > 1 and is_merged:
         turns = max(turns, expected_turns(variance, count))  # merging hides the floor, but not the variance
     # No rank can be further above the mean than this, which one late rank among even ones reaches.
     turns = max(0.0, min(turns, math.sqrt(variance * (count - 1)), wait))
@@ -79,7 +81,15 @@ def waits_of(ranks: list[Steady], spec: JobSpec, stages: int) -> Waits:
     phase = next((name for name, part in parts.items() if part > variance / 2), None)
     rest = wait - turns if stages == 1 else min(wait - turns, floor)  # without another stage's stalls
     bubble = bubble_in(rest, step, spec, stages)
-    return Waits(step, turns, phase, is_shared, bubble, rest - bubble, records)
+    hiccups = 0.0 if is_merged else _hiccups(ranks)
+    return Waits(step, turns, hiccups, phase, is_shared, bubble, rest - bubble, records)
+
+
+def _hiccups(ranks: list[Steady]) -> float:
+    newest_first = ([piece.wait_seconds / piece.steps for piece in reversed(s.slices)] for s in ranks)
+    waits = sorted([sum(each) / len(each) for each in zip(*newest_first, strict=False)], reverse=True)
+    count = HICCUPS if len(waits) >= SLICES_WITH_HICCUPS else min(1, len(waits) - 1)
+    return sum(each - waits[count] for each in waits[:count]) / len(waits)
 
 
 def expected_turns(variance: float, count: int) -> float:

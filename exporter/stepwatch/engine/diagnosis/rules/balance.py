@@ -12,6 +12,7 @@ from stepwatch.status.words import duration, number
 
 LEAST_UNEVEN_SECONDS = 0.02  # a step. The scheduler of a busy host makes ranks take turns by less.
 RANKS_IN_TURN = 5  # that rare delays must have struck, or all of fewer
+WITHOUT_HICCUPS = 0.75  # of the threshold, which the usual steps must pass alone
 CHANCE = 3  # standard errors of a share, each about the share over the root of the records
 _UNEVEN_ADVICE = (
     "Give the ranks equal work in each step: group or pack sequences by length, and balance "
@@ -54,7 +55,9 @@ def turns_cost(facts: RankFacts, job: JobFacts, cause: Cause, share: float, leas
     bar = max(share * waits.step * (1 + CHANCE / math.sqrt(waits.records)), least)
     # A longer batch also takes longer to fill and drain its pipeline. A stall on one rank does not.
     seconds = waits.turns * (waits.step / (waits.step - waits.bubble) if cause == "uneven_work" else 1)
-    return seconds if seconds > facts.bar(cause, bar) else None
+    usual_bar = WITHOUT_HICCUPS * share * (waits.step - waits.hiccups)
+    is_over = seconds > facts.bar(cause, bar) and seconds - waits.hiccups > facts.bar(cause, usual_bar)
+    return seconds if is_over else None
 
 
 def uneven_work(job: JobFacts) -> dict[int, Finding]:

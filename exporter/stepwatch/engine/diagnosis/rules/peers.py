@@ -21,6 +21,7 @@ BESIDE_A_WORSE = 2  # times the bar, for a rank that is not near the worst
 AMONG_UNEVEN = 1.5  # times the standard errors, as some rank always draws several long steps
 BY_CHANCE = 0.005  # that delays which strike any rank would all have struck the same few
 OF_THE_SUSPECTS = 0.25  # the most that their peers may be delayed
+_IN_TURN = frozenset({"uneven_work", "input_bound", "gc_pauses"})
 _OWN_WORK_ADVICE = (
     "Look for work that only this rank does, longer inputs, or another process on its GPU or CPUs."
 )
@@ -126,6 +127,8 @@ def _may_be_chance(habits: Mapping[int, Recurrence], together: Recurrence, field
     """Whether delays that strike any rank of the field could have struck those so often."""
     delays = [delay for habit in habits.values() for delay in habit.delays]
     since, least = min(delays).ended_at, min(habit.seconds for habit in habits.values()) / 2
+    if any(facts.held & _IN_TURN for facts in field if facts.rank.number not in habits):
+        since = -math.inf  # among ranks that take turns, one will have a run of bad luck
     others = sum(
         delay.ended_at >= since and delay.seconds >= least
         for facts in field
