@@ -37,7 +37,7 @@ class Swing(NamedTuple):
         wait, freedom = waited / steps, max(1, records - 1)
         longest = sorted([(p.wait_seconds, p.steps) for p in slices])[-HICCUPS:]
         left_out = longest if len(slices) >= SLICES_WITH_HICCUPS else longest[-1:] * (len(slices) > 1)
-        data, gc = (steady.phases.get(phase, 0.0) * waited for phase in ("data", "gc"))
+        data, gc = (sum([p.phases.get(phase, 0.0) for p in slices]) * wait for phase in ("data", "gc"))
         return cls(
             max(0.0, (steady.seconds - waited) * wait - sum([p.work_by_wait for p in slices])) / freedom,
             max(0.0, data - sum([p.data_by_wait for p in slices])) / freedom,

@@ -58,8 +58,10 @@ def untracked_time(facts: RankFacts, job: JobFacts) -> Finding | None:
     if steady is None or not facts.rank.attempt.compute_seconds or "straggler" in facts.found:
         return None
     bar = facts.bar("untracked_time", facts.config.thresholds.untracked_share)
-    may_hold_waits = job.world_size > 1 and "communication" not in steady.phases
-    if (cost := steady.cost_of("other")).share <= bar:
+    may_hold_waits = job.world_size > 1 and not any("communication" in each.phases for each in steady.slices)
+    # Most rounds are spared the sum of every phase.
+    named = sum([p.phases.get("forward", 0.0) + p.phases.get("backward", 0.0) for p in steady.slices])
+    if named > (1 - bar) * steady.seconds or (cost := steady.cost_of("other")).share <= bar:
         if may_hold_waits or job.has_straggler or "uneven_work" in job.found:
             return None
         return _recurring_stalls(facts, job, "other", "The script's own code", _SCRIPT_ADVICE)
