@@ -187,6 +187,7 @@ def test_a_crash_says_so_in_its_goodbye(folder):
             assert json.loads(connection.makefile().readlines()[-1]) == {
                 "type": "bye",
                 "error": "MemoryError",
+                "stack": [{"file": "<string>", "line": LOOP.count("\n") + 1, "function": "<module>"}],
             }
 
 

@@ -12,7 +12,7 @@ WAITING = {"waiting": True}
 
 @pytest.fixture
 def job():
-    return Simulation(3, hang_after_seconds=LIMIT).train(30)
+    return Simulation(3, hang_after_seconds=LIMIT, stall_after_seconds=LIMIT).train(30)
 
 
 def states(job):

@@ -36,7 +36,9 @@ IDLE = gpu(9, 9, waiting=False, phase="data", busy=False)
 
 def hung(heartbeats, last_words=None, **options):
     """Ranks with `last_words` say those once, while they still move, and then fall silent."""
-    job = Simulation(options.pop("ranks", 2), hang_after_seconds=LIMIT, **options).train(60)
+    job = Simulation(
+        options.pop("ranks", 2), hang_after_seconds=LIMIT, stall_after_seconds=LIMIT, **options
+    ).train(60)
     job.wait(1, {rank: {**keys, "still_seconds": 0.1} for rank, keys in (last_words or {}).items()})
     return job.wait(LIMIT + 10, heartbeats)
 

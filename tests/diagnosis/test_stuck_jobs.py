@@ -7,7 +7,7 @@ LIMIT = 30
 
 @pytest.fixture
 def job():
-    return Simulation(3, hang_after_seconds=LIMIT).train(60)
+    return Simulation(3, hang_after_seconds=LIMIT, stall_after_seconds=LIMIT).train(60)
 
 
 def issued(count):
@@ -34,7 +34,7 @@ def test_the_rank_that_did_not_reach_the_collective_is_named_with_its_phase(job,
 
 @pytest.mark.parametrize("seconds_heard", [0, 2])
 def test_a_frozen_process_with_no_gpu_is_named(seconds_heard):
-    job = Simulation(3, has_gpus=False, hang_after_seconds=LIMIT).train(60)
+    job = Simulation(3, has_gpus=False, hang_after_seconds=LIMIT, stall_after_seconds=LIMIT).train(60)
     job.wait(seconds_heard, {0: {}, 1: {}, 2: {}}).wait(LIMIT + 5, {0: {}, 1: {}})
     assert job.moments == [{("hang", 2)}]
 
@@ -44,7 +44,7 @@ def test_with_no_clue_every_rank_hangs(job):
 
 
 def test_a_node_whose_ranks_all_wait_blames_none_of_them():
-    job = Simulation(4, here=[0, 1], hang_after_seconds=LIMIT).train(60)
+    job = Simulation(4, here=[0, 1], hang_after_seconds=LIMIT, stall_after_seconds=LIMIT).train(60)
     job.wait(3 * LIMIT, {rank: {"waiting": True, **issued(10)} for rank in (0, 1)})
     assert job.moments == []
     assert job.value("rank_stalled_seconds") == pytest.approx(3 * LIMIT)
@@ -58,7 +58,10 @@ def test_a_slow_phase_is_no_hang_until_it_lasts_far_too_long(job, phase):
 
 
 def test_a_long_start_is_no_hang():
-    assert Simulation(hang_after_seconds=LIMIT).wait(5 * LIMIT).train(60).moments == []
+    assert (
+        Simulation(hang_after_seconds=LIMIT, stall_after_seconds=LIMIT).wait(5 * LIMIT).train(60).moments
+        == []
+    )
 
 
 def test_a_clean_finish_raises_nothing(job):

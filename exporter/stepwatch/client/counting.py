@@ -31,6 +31,7 @@ class StepCounter:
         self._largest = self._most_micro_batches = 0
         self._has_worked = False
         self._forwards = self._backwards = 0
+        self.batches = 0  # since the start
         self.fetches = 0  # in this step
         self._rows = 0  # in the last batch
         self._passes: dict[int, int] = {}  # in this step, by model
@@ -54,6 +55,7 @@ class StepCounter:
             self.model, self._has_tokens = model, has_tokens
         self._steps_unused = 0
         self._forwards += 1
+        self.batches += 1
         self._rows = samples
         if has_tokens or not self._shares_batches:
             counts["samples"] = counts.get("samples", 0) + samples

@@ -5,16 +5,20 @@ from __future__ import annotations
 import ctypes
 import functools
 import gc
+import re
 import signal
 import sys
 import traceback
 from typing import Any, NoReturn
 
+from stepwatch.client.crashes import Crash
 from stepwatch.client.faults import is_from_signal, optional
+from stepwatch.client.stacks import printed_frames, stack_of_error, stack_to_wire
 from stepwatch.wire.limits import MAX_MESSAGE_LENGTH
 from stepwatch.wire.lines import as_label
 
 _SIGNALS_BY_EXIT_CODE = {128 + number: number.name for number in (signal.SIGINT, signal.SIGTERM)}
+_FROM_A_WORKER = re.compile(r"Caught \w+ in (DataLoader worker|pin memory|replica)")
 _exits: list[SystemExit] = []
 
 
@@ -66,10 +70,29 @@ def farewell(error: BaseException | None, handled_signal: str | None = None) -> 
         return {**keys, "signal": name}
     if error is None or isinstance(error, GeneratorExit) or (is_exit and not code):
         return {}
-    # This describes even an error whose own text cannot be made.
-    text = "".join(traceback.format_exception_only(type(error), error)).partition(": ")[2].strip()
+    text = _text_of(error)
+    if _FROM_A_WORKER.match(text):  # the worker's traceback follows, and its last line would be cut off
+        text = " ".join([text.splitlines()[0], *text.splitlines()[1:][-1:]])
     message = None if text == str(code) else as_label(text, MAX_MESSAGE_LENGTH) or None
     return {**keys, "error": as_label(type(error).__name__), "error_message": message}
+
+
+def place_of(error: BaseException, phase: str | None, worker: Crash | None) -> dict[str, object]:
+    """The keys of a bye. `worker` is the last crash of a loader's worker."""
+    text, stack = _text_of(error), stack_of_error(error.__traceback__)
+    # A worker's death is raised wherever the rank happens to be, or breaks the fetch that is under way.
+    if text.startswith("DataLoader worker (pid") or (worker and phase == "data"):
+        crash = {"stack": stack_to_wire(worker.stack), "worker_crash": worker.signal} if worker else {}
+        return {"phase": "data", **crash}
+    if _FROM_A_WORKER.match(text):
+        stack += printed_frames(text)
+    # A GPU's error is met later, in any phase.
+    return {"phase": None if text.startswith("CUDA error") else phase, "stack": stack_to_wire(stack)}
+
+
+def _text_of(error: BaseException) -> str:
+    """This describes even an error whose own text cannot be made."""
+    return "".join(traceback.format_exception_only(type(error), error)).partition(": ")[2].strip()
 
 
 def _exit_code(error: SystemExit) -> int:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import json
 import time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from stepwatch.client.record import StepRecord
 from stepwatch.runs import format
-from stepwatch.wire.limits import WARM_UP_STEPS
+from stepwatch.wire.limits import MAX_SAMPLES, WARM_UP_STEPS
 
 RECENT_SECONDS = 120.0  # never merged
 MERGE_EVERY_LINES = 300
@@ -16,6 +16,7 @@ MAX_BYTES = 8_000_000
 LINES_OF_A_RUN = 2**18  # over all ranks, so that a report of many ranks stays quick
 FEWEST_INTERVALS, MOST_INTERVALS = 256, 4096
 WARM_UP_LINES = WARM_UP_STEPS + 1
+INTERVALS_A_PROFILE = 16
 QUIET_SECONDS = 5.0  # a heartbeat that has stood still for this long outlives the merging
 
 
@@ -66,6 +67,7 @@ class History:
             kept.append(Line(0.0, "hello", format.line(0.0, {**json.loads(hellos[-1].data), "at": 0.0})))
         steps: dict[int, list[Line]] = {}
         quiet: dict[int, Line] = {}
+        profiles: dict[int, list[Line]] = {}
         for line in self.lines:
             interval = int(line.at // self.merged_seconds)
             if line.kind == "hello":
@@ -76,7 +78,25 @@ class History:
                 steps.setdefault(interval, []).append(line)
             elif line.still_seconds >= max(QUIET_SECONDS, quiet.get(interval, line).still_seconds):
                 quiet[interval] = line
+            elif line.still_seconds < QUIET_SECONDS and b'"profile":{' in line.data:
+                profiles.setdefault(interval // INTERVALS_A_PROFILE, []).append(line)
+        kept += map(_joined_profile, profiles.values())
         self.lines = sorted([*kept, *map(_sum_of, steps.values()), *quiet.values()], key=lambda line: line.at)
+
+
+def _joined_profile(lines: list[Line]) -> Line:
+    """The last of the heartbeats, with the samples of them all."""
+    if len(lines) == 1:
+        return lines[0]
+    beats = [json.loads(line.data) for line in lines]
+    samples: dict[str, dict[str, Any]] = {}
+    for sample in (sample for beat in beats for sample in beat["profile"]["samples"]):
+        known = samples.setdefault(repr((sample["phase"], sample["stack"])), {**sample, "seconds": 0.0})
+        known["seconds"] += sample["seconds"]
+    profile = {key: sum(beat["profile"][key] for beat in beats) for key in ("seconds", "worker_seconds")}
+    profile["samples"] = sorted(samples.values(), key=lambda sample: -sample["seconds"])[:MAX_SAMPLES]
+    time.sleep(0)
+    return lines[-1]._replace(data=format.line(lines[-1].at, {**beats[-1], "profile": profile}))
 
 
 def _sum_of(lines: list[Line]) -> Line:

@@ -51,8 +51,23 @@ def identify(job: str | None, rank: int | None, world_size: int | None, gpu: str
         "host": as_label(socket.gethostname()),
         "pid": os.getpid(),
         "run": _run(),
+        "node_ranks": _node_ranks(number),
         **_pod(),
     }
+
+
+def _node_ranks(rank: int) -> list[int] | None:
+    """The first rank on this node, and how many there are. Other launchers need not number them in a row."""
+    local, count = _number("LOCAL_RANK"), _number("LOCAL_WORLD_SIZE")
+    if (
+        local is None
+        or count is None
+        or rank != _number("RANK")
+        or not local <= rank
+        or not local < count < MAX_RANK
+    ):
+        return None
+    return [rank - local, count]
 
 
 def _run() -> str | None:

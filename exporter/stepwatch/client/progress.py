@@ -16,7 +16,7 @@ class DeviceProgress:
     marks_behind: int
     is_busy: bool
     is_waiting: bool | None  # for a collective
-    unreached: Counter[str]  # collectives that the host has issued, by group
+    unreached: Counter[object]  # of what the host has issued: by group, or by operation and peer
 
 
 def device_progress(
@@ -34,12 +34,12 @@ def device_progress(
         for kind, start, end in list(stretch.pauses)
     )
     may_wait_unseen = phase == "graph"
-    unreached: Counter[str] = Counter()
+    unreached: Counter[object] = Counter()
     for span in earlier_spans + [span for stretch in stretches for span in list(stretch.spans)]:
         if span.clock is not clock or span.start is None:
             continue
         if not passed(span.start):
-            unreached[span.group] += span.op not in POINT_TO_POINT
+            unreached[(span.op, span.peer) if span.op in POINT_TO_POINT else span.group] += 1
         elif span.end is None:
             may_wait_unseen = True
         elif not passed(span.end):

@@ -8,6 +8,7 @@ whatever became of the connection before.
 from __future__ import annotations
 
 import contextlib
+import random
 import signal
 import socket
 import threading
@@ -19,8 +20,8 @@ from stepwatch.client.identity import is_first_on_node
 from stepwatch.client.notices import warn_once
 from stepwatch.client.record import StepRecord
 from stepwatch.client.recorder import Recorder
-from stepwatch.client.termination import TerminationWatcher
 from stepwatch.client.transport import Dialler, Listener
+from stepwatch.client.witness import Witness
 from stepwatch.wire.limits import VERSION
 from stepwatch.wire.lines import encode
 
@@ -43,7 +44,7 @@ class Sender:
         tick: Callable[[], None],
         heartbeat: Callable[[], dict[str, object]],
         recorder: Recorder | None,
-        termination: TerminationWatcher,
+        witness: Witness,
     ) -> None:
         self.identity = identity  # replace it, and the daemon gets a new hello
         self._transport = transport
@@ -51,7 +52,7 @@ class Sender:
         self._heartbeat = heartbeat
         self._due_heartbeat: dict[str, object] | None = None
         self._recorder = recorder
-        self._termination = termination
+        self._witness = witness
         self._queue: deque[StepRecord] = deque()
         self._messages: deque[dict[str, object]] = deque(maxlen=256)
         self._backlog: list[StepRecord] = []
@@ -65,7 +66,6 @@ class Sender:
         self._farewell: dict[str, object] | None = None
         # Not an Event: before Python 3.11 its timeout follows the wall clock, which may step back.
         self._wake_reader, self._wake_writer = socket.socketpair()
-        self._wake_reader.settimeout(TICK_SECONDS)
         self._thread = threading.Thread(target=self._run, name="stepwatch", daemon=True)
 
     def start(self) -> None:
@@ -106,16 +106,19 @@ class Sender:
     def _run(self) -> None:
         # A signal that the script has blocked, or that should interrupt its sleep, must not land here.
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        jitter = random.Random()
         try:
             if self._recorder is not None:
                 self._recorder.start()
             while self._farewell is None:
                 self._tick()
                 self._exchange()
-                self._termination.witness_for(self._socket)
+                self._witness.attend(self._socket)
+                # Each tick samples the stack, and an even pace would keep meeting one part of the step.
+                self._wake_reader.settimeout(TICK_SECONDS * jitter.uniform(0.6, 1.2))
                 with contextlib.suppress(socket.timeout):
                     self._wake_reader.recv(1)
-            self._termination.dismiss()
+            self._witness.dismiss()
             if self._recorder is not None:
                 self._gather(time.monotonic())
                 self._recorder.close(self._farewell)
@@ -123,7 +126,7 @@ class Sender:
         except Exception as error:
             warn_once("sender", f"reporting stopped after an internal error: {error!r}")
         finally:
-            self._termination.dismiss()
+            self._witness.dismiss()
             self._disconnect()
             self._transport.close(owner=True)
             self._wake_reader.close()

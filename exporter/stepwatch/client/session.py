@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 
 from stepwatch.client.clock import HOST, DeviceError, Mark
-from stepwatch.client.ending import farewell, final_error, watch_exit
+from stepwatch.client.ending import farewell, final_error, place_of, watch_exit
 from stepwatch.client.faults import is_from_signal, optional
 from stepwatch.client.idleness import is_idle
 from stepwatch.client.notices import warn_once
@@ -21,9 +21,14 @@ from stepwatch.client.sender import Sender
 from stepwatch.client.termination import TerminationWatcher
 from stepwatch.client.timeline import Timeline
 from stepwatch.client.transport import choose_transport
+from stepwatch.client.whereabouts import Whereabouts
+from stepwatch.client.witness import Witness
 from stepwatch.runs.format import FOLDER_VARIABLE
+from stepwatch.wire.limits import MAX_CALLS
 
 STILL_SECONDS = 0.8  # after which the background thread asks the device how far it has come
+STACK_SECONDS = 1.5  # after which a heartbeat says where the rank stands
+CALLS_IN_A_BYE = 3
 
 
 class Session:
@@ -31,6 +36,9 @@ class Session:
         self.is_active = True
         self.timeline = timeline
         self.heartbeat_keys: list[Callable[[DeviceProgress | None], dict[str, object]]] = []
+        self.whereabouts_keys: Callable[[DeviceProgress | None, int], dict[str, object]] = lambda *_: {}
+        self.phase_of_error: Callable[[BaseException], str | None] = lambda _: None
+        self.whereabouts = Whereabouts()
         self.open_waits: Callable[[], list[Mark]] = list
         self.before_close: Callable[[BaseException | None], None] = lambda _: None
         self.after_fault: Callable[[], None] = lambda: None
@@ -41,9 +49,10 @@ class Session:
         self._is_idle, self._idle_seconds, self._ticked_at = False, 0.0, time.monotonic()
         folder = os.environ.get(FOLDER_VARIABLE)
         recorder = Recorder(os.path.abspath(folder), identity) if folder else None
-        self._termination = TerminationWatcher(recorder.path if recorder else None)
+        self._termination = TerminationWatcher()
+        self.witness = Witness(recorder.path if recorder else None)
         transport = choose_transport(address, identity["rank"])
-        self.sender = Sender(transport, identity, self._tick, self._heartbeat, recorder, self._termination)
+        self.sender = Sender(transport, identity, self._tick, self._heartbeat, recorder, self.witness)
         timeline.submit = self._submit
 
     def start(self) -> None:
@@ -55,6 +64,8 @@ class Session:
         watch_exit()
         with optional():
             self._termination.install()
+        with optional():
+            self.witness.install()
         self.sender.start()
 
     def announce(self, **keys: object) -> None:
@@ -81,7 +92,7 @@ class Session:
         if isinstance(error, DeviceError):
             # It cannot wait for the exit, as NCCL's watchdog aborts the process when it meets the same error.
             self.timeline.report_counts()
-            self.sender.close(farewell(error.__cause__))
+            self.sender.close(self._farewell(error.__cause__, None))
             self.sender.join()
         else:
             self.sender.close({})
@@ -92,10 +103,20 @@ class Session:
                 self.before_close(error)
                 self.timeline.finish()
                 self.is_active = False
-                self.sender.close(farewell(error, self._termination.handled_signal(self.timeline.steps)))
+                self.sender.close(
+                    self._farewell(error, self._termination.handled_signal(self.timeline.steps))
+                )
         except Exception as fault:
             self.fail(fault)
         self.sender.join()
+
+    def _farewell(self, error: BaseException | None, handled_signal: str | None) -> dict[str, object]:
+        keys = {**farewell(error, handled_signal), **self.whereabouts_keys(None, CALLS_IN_A_BYE)}
+        if error is not None and "error" in keys:
+            self.whereabouts.workers.read()
+            keys.update(place_of(error, self.phase_of_error(error), self.whereabouts.workers.crash))
+            keys["oom_kills"] = self.witness.recent_oom_kills() or None
+        return keys
 
     def _close_at_exit(self) -> None:
         self.close(final_error())
@@ -104,6 +125,8 @@ class Session:
         self.is_active = False
         self.sender.abandon()
         self._termination.abandon()
+        self.witness.abandon()
+        self.whereabouts.workers.close()
 
     def _submit(self, record: StepRecord) -> None:
         if self._idle_seconds and record.steps:  # the time between a notebook's cells is in no step
@@ -127,6 +150,9 @@ class Session:
             self._moved_at = now
         self._ticked_at = now
         try:
+            # A host that waits for its GPU does so in an innocent line.
+            is_cause = timeline.steps and not self._is_idle and timeline.is_device_idle()
+            self.whereabouts.sample(self.training_thread(), (timeline.phase or "other") if is_cause else None)
             if timeline.clock is HOST or now - self._host_moved_at > STILL_SECONDS:
                 timeline.collect(in_background=True)
                 self._progress = timeline.progress(self.open_waits())
@@ -141,6 +167,13 @@ class Session:
         if progress is not None:
             phase = progress.phase or "other"
             keys["device"] = {"phase": phase, "steps_behind": progress.steps_behind, "busy": progress.is_busy}
+        keys["profile"] = self.whereabouts.profile()
+        self.witness.recent_oom_kills()
+        is_still = still > STACK_SECONDS and not self._is_idle
+        keys.update(self.whereabouts_keys(progress, MAX_CALLS if is_still else 0))
         for more in self.heartbeat_keys:
             keys.update(more(progress))
+        if is_still:
+            is_busy = progress.is_busy if progress else self.timeline.clock is not HOST
+            keys.update(self.whereabouts.standstill(self.training_thread(), self.timeline.phase, is_busy))
         return {**keys, "phase": "idle"} if self._is_idle else keys

@@ -33,6 +33,7 @@ class Span:
     end: Mark | None = None
     ends_later = False  # a callback will set its end
     blocks_compute = False
+    peer: int | None = None  # of a send or a receive
     read_seconds: Callable[[], float | None] | None = None  # where its end cannot be marked
 
     def __init__(self, op: str, size: int, group: str, group_size: int, clock: Clock) -> None:

@@ -55,8 +55,9 @@ class Timeline:
 
     @property
     def position(self) -> tuple[Stretch, int]:
-        """It changes whenever the host moves on."""
-        return self.stretch, len(self.stretch.segments)
+        """It changes whenever the host moves on. Before the first step, a collective is progress too."""
+        stretch = self.stretch
+        return stretch, len(stretch.segments) + (0 if self.steps else len(stretch.spans))
 
     def start(self) -> None:
         if not self.stretch.segments:
@@ -158,6 +159,13 @@ class Timeline:
                 return None
             stretches = [*self._ended.copy(), self.stretch]
             return device_progress(self.clock, stretches, self._reader.open_spans, open_waits)
+
+    def is_device_idle(self) -> bool:
+        """For the background thread. False where it may not ask."""
+        if self.clock is HOST:
+            return True
+        with self._reading:
+            return self.clock.may_read(True) and self.clock.is_idle()
 
     def wait_for_reader(self) -> None:
         with self._reading:

@@ -62,8 +62,10 @@ class Config:
     listen: tuple[Address, ...] = key((), read_addresses)  # empty is the default socket
     sample_interval_seconds: float = scalar(1.0, seconds)
     window_seconds: float = scalar(60.0, seconds)
+    stall_after_seconds: float = scalar(15.0, seconds)
     hang_after_seconds: float = scalar(300.0, seconds)
     forget_after_seconds: float = scalar(600.0, seconds)
+    show_stacks: bool = scalar(True, boolean)
     dcgm_compatible: bool = scalar(False, boolean)
     token_file: Path | None = key(None, Node.path)
     thresholds: Thresholds = section(Thresholds)

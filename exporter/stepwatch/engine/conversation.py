@@ -4,6 +4,8 @@ import hmac
 import math
 from collections.abc import Callable
 
+from msgspec import structs
+
 from stepwatch.engine.refusals import Refusals
 from stepwatch.engine.state.description import take_description
 from stepwatch.engine.state.job import Job
@@ -101,6 +103,8 @@ class Conversation:
 
     def _apply(self, message: Message, now: float, timestamp: float) -> None:
         member = self._member
+        if not self._registry.config.show_stacks and isinstance(message, Heartbeat | Bye):
+            _forget_places(message)
         if isinstance(message, Hello):
             self._greet(message)
         elif self._token is not None and member is None:
@@ -124,7 +128,7 @@ class Conversation:
             if refusal:
                 raise refusal
         elif isinstance(message, Heartbeat):
-            if refusal := member.rank.beat(message, now, self._fits):
+            if refusal := member.rank.beat(message, now, self._registry.config.window_seconds, self._fits):
                 raise refusal
         else:
             self._leave(message)
@@ -174,3 +178,13 @@ class Conversation:
         member = self._member
         sender = f"job {member.job.name!r} rank {member.rank.number}" if member else self._peer.sender
         self._refusals.note(refusal, sender)
+
+
+def _forget_places(message: Heartbeat | Bye) -> None:
+    message.stack = None
+    for group in message.groups or ():
+        group.calls = group.calls and [structs.replace(call, site=None) for call in group.calls]
+    if isinstance(message, Heartbeat):
+        message.workers = message.profile = None
+        for link in message.links or ():
+            link.site = None

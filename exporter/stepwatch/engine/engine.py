@@ -83,7 +83,10 @@ class Engine:
         for job in self._registry.jobs.values():
             for rank in job.ranks.values():
                 held = self._diagnoser.of(rank).findings
-                yield from ((job.name, rank.number, each) for each in held.current(now) + held.past())
+                yield from (
+                    (job.name, each.rank_when_on(rank.number), each)
+                    for each in held.current(now) + held.past()
+                )
 
     def _expire(self, devices: DeviceSnapshot) -> None:
         now, summaries = self.clock.now(), self._summaries

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
+from msgspec import structs
+
 from stepwatch.config import JobConfig, Thresholds
 from stepwatch.devices.reading import DeviceSnapshot, GpuIdentity, GpuReading
 from stepwatch.engine.diagnosis.diagnoser import Diagnoser, RankDiagnosis
@@ -46,6 +48,7 @@ class RankView:
     coordinates: Coordinates | None
     pause: Pause | None
     bye: Bye
+    phase: str | None
     idle_seconds: float | None  # since it last made progress; None once it has ended
     is_stalled: bool
     is_silent: bool
@@ -145,6 +148,8 @@ def view_job(
     for _, rank in sorted(job.ranks.items()):
         diagnosis = diagnoser.of(rank)
         view = _view_rank(rank, diagnosis, gpus.get(rank.gpu or ""), predicted, now, length)
+        if not registry.config.show_stacks:
+            view = replace(view, bye=structs.replace(view.bye, error_message=None))
         views.append(view)
         if rank.may_be_new_run:  # until that is known, the run before lends it no figures
             view = replace(view, lifetime=Tally.of([rank.attempt]), totals=Totals())
@@ -251,6 +256,7 @@ def _view_rank(
         coordinates=rank.coordinates,
         pause=rank.pause,
         bye=rank.bye,
+        phase=rank.heartbeat.phase if is_running else rank.phase,
         idle_seconds=now - rank.moved_at if is_running else None,
         is_stalled=diagnosis.is_stalled and is_running and not rank.pause,
         is_silent=diagnosis.is_silent and is_running,

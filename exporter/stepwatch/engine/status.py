@@ -13,6 +13,7 @@ from stepwatch.engine.state.accounts import Totals
 from stepwatch.model.job import JobSpec
 from stepwatch.status import document
 from stepwatch.version import __version__
+from stepwatch.wire.messages import Stack
 
 _WORST_STATE_FIRST = ("lost", "stalled", "suspended", "running", "idle", "terminated", "finished")
 SUMMARY_RANKS = 16
@@ -48,7 +49,7 @@ def summary_of(job: JobView) -> Summary:
     numbers = {rank.rank for rank in kept}
     return Summary(
         structs.replace(whole, ranks=sorted(kept, key=lambda rank: rank.rank)),
-        tuple(finding for finding in _findings(job) if finding.rank in numbers),
+        tuple(finding for finding in _findings(job) if finding.rank in numbers or finding.stacks),
     )
 
 
@@ -56,7 +57,7 @@ def _findings(job: JobView) -> list[document.Finding]:
     return [
         document.Finding(
             job=job.name,
-            rank=rank.number,
+            rank=finding.rank_when_on(rank.number),
             cause=finding.cause,
             severity=finding.severity,
             evidence=finding.evidence,
@@ -68,10 +69,21 @@ def _findings(job: JobView) -> list[document.Finding]:
             started=finding.episodes[0][0],
             ended=None if finding.is_active else finding.episodes[-1][1],
             episodes=list(finding.episodes),
+            stack=_frames(finding.stack) or None,
+            stacks=[
+                document.StackGroup(
+                    ranks=list(g.ranks), host=g.host, pid=g.pid, is_worker=g.is_worker, stack=_frames(g.stack)
+                )
+                for g in finding.stacks
+            ],
         )
         for rank in job.shown_ranks
         for finding in rank.findings
     ]
+
+
+def _frames(stack: Stack) -> list[document.Frame]:
+    return [document.Frame(file=frame.file, line=frame.line, function=frame.function) for frame in stack]
 
 
 def _by_urgency(findings: list[document.Finding]) -> list[document.Finding]:
@@ -80,10 +92,10 @@ def _by_urgency(findings: list[document.Finding]) -> list[document.Finding]:
     return sorted(
         findings,
         key=lambda f: (
-            not (f.active or (f.cause == "hang" and f.job in troubled)),
-            f.severity != "critical",
+            not (f.active or (f.cause in ("hang", "stall") and f.job in troubled)),
+            f.severity != "critical" and f.cause != "stall",
             f.job,
-            f.cause,
+            "hang" if f.cause == "stall" else f.cause,
             f.follows_another,
             f.rank,
         ),
@@ -190,18 +202,18 @@ def _rank(rank: RankView) -> document.Rank:
         host=rank.host,
         pid=rank.pid,
         coordinates=rank.coordinates._asdict() if rank.coordinates else None,
-        phase=None if rank.status == "finished" else rank.heartbeat.phase,
+        phase=None if rank.status == "finished" else rank.phase,
         waiting=rank.is_waiting,
         error=rank.bye.error,
         error_message=rank.bye.error_message,
         exit_code=rank.bye.exit_code,
-        signal=rank.bye.signal,
+        signal=rank.bye.signal or rank.bye.crash,
         device=_device(rank),
         gpu=rank.gpu,
         steps=rank.lifetime.steps,
         step_number=rank.step_number,
         idle_seconds=rank.idle_seconds,
-        causes=[finding.cause for finding in rank.findings],
+        causes=[finding.cause for finding in rank.findings if finding.absent_rank is None],
         scores=document.Scores(
             mfu=mfu,
             mfu_implausible=None if mfu is None else rates.mfu_is_implausible,

@@ -2,9 +2,9 @@
 
 from stepwatch.config import JOB_KEYS
 from stepwatch.config.deepspeed import ZERO_KEYS
+from stepwatch.model.fit.trials import Trial
 from stepwatch.model.memory.prediction import Peak
 from stepwatch.planning.plan import Fit, Plan
-from stepwatch.planning.trials import Trial
 
 
 def plan_as_json(plan: Plan) -> dict[str, object]:

@@ -4,11 +4,11 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from stepwatch.config.errors import printable
+from stepwatch.model.fit.search import MAX_GPUS, MAX_MICRO_BATCH
+from stepwatch.model.fit.trials import Keys, Trial
 from stepwatch.model.job import JobSpec
 from stepwatch.model.memory.prediction import Peak
 from stepwatch.planning.plan import Fit, Plan
-from stepwatch.planning.search import MAX_GPUS, MAX_MICRO_BATCH
-from stepwatch.planning.trials import Keys, Trial
 from stepwatch.status.words import size
 
 BAR_WIDTH = 32

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from stepwatch.config import JobConfig
+from stepwatch.model.fit import search
+from stepwatch.model.fit.advice import Change, cheapest_changes
+from stepwatch.model.fit.trials import Trials
 from stepwatch.model.flop import flop_per_token
 from stepwatch.model.job import JobSpec
 from stepwatch.model.memory import predict
 from stepwatch.model.memory.prediction import Prediction
 from stepwatch.model.state import model_state_bytes, vs_ddp_ratio
-from stepwatch.planning import search
-from stepwatch.planning.advice import Change, cheapest_changes
 from stepwatch.planning.target import Target
-from stepwatch.planning.trials import Trials
 
 _STATE_KEYS = ("framework", "precision", "optimizer")
 _STEP_KEYS = ("gradient_accumulation", "activation_checkpointing", "attention")

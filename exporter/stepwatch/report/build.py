@@ -19,7 +19,10 @@ from stepwatch.wire.limits import MAX_PHASE_NAMES
 def report_of(path: Path, config: Config | None = None) -> Report:
     """Raises UnreadableRunError."""
     config, folder = config or Config(), read_folder(path)
-    surveys = [survey(file, config.hang_after_seconds, MAX_PHASE_NAMES) for file in folder.ranks]
+    surveys = [
+        survey(file, min(config.stall_after_seconds / 2, config.hang_after_seconds), MAX_PHASE_NAMES)
+        for file in folder.ranks
+    ]
     align_clocks(folder, surveys)
     run = run_of(folder)
     if not surveys:

@@ -21,7 +21,7 @@ from stepwatch.wire.messages import Bye, Hello, Message, RefusedError, Seconds, 
 MAX_FILES = 65536
 MAX_FILE_BYTES = 64_000_000
 MAX_NAMED_FILES = 3
-TAIL_BYTES = 16384
+TAIL_BYTES = 65536  # enough for a goodbye with its stack
 LIVE_SECONDS = 30.0  # since another machine last wrote a file
 
 UnixTime = Annotated[float, Meta(ge=0, le=1e10)]

@@ -64,7 +64,7 @@ class _Player:
         at, message = self.next
         still = (message.still_seconds or 0) - (at - now) if isinstance(message, Heartbeat) else 0
         if isinstance(message, Heartbeat) and still > 0:
-            self._conversation.apply(structs.replace(message, still_seconds=still))
+            self._conversation.apply(structs.replace(message, still_seconds=still, profile=None))
         else:
             self._conversation.apply(Heartbeat(still_seconds=0.0))
 

@@ -5,6 +5,22 @@ from msgspec import Struct
 PATH = "/api/v1/status"
 
 
+class Frame(Struct, frozen=True, kw_only=True):
+    file: str
+    line: int
+    function: str
+
+
+class StackGroup(Struct, frozen=True, kw_only=True):
+    """Ranks that stand in the same place. The host and the process are those of one of them."""
+
+    ranks: list[int]
+    host: str | None
+    pid: int | None
+    is_worker: bool  # the process is a loader worker of that rank's
+    stack: list[Frame]
+
+
 class Finding(Struct, frozen=True, kw_only=True):
     job: str
     rank: int
@@ -19,6 +35,8 @@ class Finding(Struct, frozen=True, kw_only=True):
     started: float | None = None  # Unix time, as are the next two
     ended: float | None = None  # None while it is active
     episodes: list[tuple[float, float]] = []  # when it held; the closest are joined when there are many
+    stack: list[Frame] | None = None  # the innermost last
+    stacks: list[StackGroup] = []  # of a stuck job, on the first of its findings. The culprit's come first.
 
 
 class Scores(Struct, frozen=True, kw_only=True):

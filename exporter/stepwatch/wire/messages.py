@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
@@ -29,6 +29,15 @@ class RefusedError(Exception):
         self.reason = reason
 
 
+class Frame(Struct, frozen=True, gc=False):
+    file: Annotated[str, Meta(max_length=limits.MAX_PATH_LENGTH)]
+    line: Count
+    function: Text
+
+
+Stack = Annotated[tuple[Frame, ...], Meta(max_length=limits.MAX_FRAMES)]  # the innermost last
+
+
 class Collective(Struct, gc=False):
     op: Label
     count: Count = 1
@@ -46,6 +55,9 @@ class Memory(Struct, gc=False):
     retries: Count | None = None
     out_of_memory: Count | None = None
     capacity: Amount | None = None
+    failed_request: Amount | None = None  # these three are of the last allocation that failed
+    allocated_at_failure: Amount | None = None
+    reserved_at_failure: Amount | None = None
 
 
 class Efficiency(Struct, gc=False):
@@ -111,6 +123,7 @@ class Hello(Struct, tag="hello"):
     gpu_model: Text | None = None  # for a GPU that NVML does not see
     gpu_memory_bytes: Amount | None = None
     coordinates: Place | None = None
+    node_ranks: tuple[Index, Size] | None = None  # the first on this node, and how many
     stage: StageWeights | None = None
 
 
@@ -133,12 +146,58 @@ class Device(Struct, tag="device"):
             raise RefusedError("invalid_value", str(error)) from None
 
 
+class Call(Struct, frozen=True):
+    """One collective, or `count` in a row of one operation from one line."""
+
+    number: Count  # in its group, from 1
+    op: Label
+    count: Count = 1
+    bytes: Amount | None = None  # only where every rank must give the same
+    site: Frame | None = None
+
+
+class Link(Struct):
+    """The sends to, or the receives from, one peer."""
+
+    op: Literal["send", "recv"]
+    peer: Index
+    reached: Count
+    site: Frame | None = None  # of the last
+
+
+class Worker(Struct):
+    stack: Stack
+    pid: Count | None = None
+
+
+class Sample(Struct):
+    phase: Label  # or "worker"
+    seconds: Seconds
+    stack: Annotated[tuple[Frame, ...], Meta(min_length=1, max_length=limits.MAX_SAMPLED_FRAMES)]
+
+
+class Profile(Struct):
+    """Where the time since the last one went."""
+
+    seconds: Seconds
+    samples: Annotated[list[Sample], Meta(max_length=limits.MAX_SAMPLES)]
+    worker_seconds: Seconds = 0.0  # of work, in all loader workers
+
+
+Members = Annotated[tuple[tuple[Index, Size, Size], ...], Meta(max_length=limits.MAX_MEMBER_RANGES)]
+
+
 class Group(Struct):
     group: Label
     issued: Count
     op: Label | None = None
     size: Size | None = None
     reached: Count | None = None  # of those issued, by the device
+    members: Members | None = None  # ranges, each a first rank, a count and a stride
+    calls: Annotated[list[Call], Meta(max_length=limits.MAX_CALLS)] | None = None  # the last that it reached
+
+
+Groups = Annotated[list[Group], Meta(max_length=limits.MAX_GROUPS)]
 
 
 class DeviceProgress(Struct):
@@ -151,8 +210,16 @@ class Heartbeat(Struct, tag="heartbeat"):
     phase: Label | None = None
     still_seconds: Seconds | None = None
     waiting: bool | None = None
-    groups: Annotated[list[Group], Meta(max_length=limits.MAX_GROUPS)] | None = None
+    groups: Groups | None = None
     device: DeviceProgress | None = None
+    setting_up: bool | None = None  # it has joined its job, and done nothing else yet
+    stack: Stack | None = None
+    workers: Annotated[list[Worker], Meta(max_length=limits.MAX_WORKER_STACKS)] | None = None
+    links: Annotated[list[Link], Meta(max_length=limits.MAX_LINKS)] | None = None
+    batches: Count | None = None
+    out_of_batches: bool | None = None
+    profile: Profile | None = None
+    last: bool | None = None  # it comes after the rank's death, and tells only of its last call
 
     @property
     def tells_of_device(self) -> bool:
@@ -170,6 +237,14 @@ class Bye(Struct, tag="bye"):
     error_message: str | None = None
     exit_code: Annotated[int, Meta(ge=0, le=255)] | None = None
     signal: Text | None = None  # the one from outside that ended it
+    crash: Text | None = None  # the signal that killed it, with no error raised
+    worker_crash: Text | None = None  # the same, of the loader worker whose death was its error
+    oom_kills: Count | None = None  # in its cgroup, just before
+    phase: Label | None = None
+    stack: Stack | None = None
+    groups: Groups | None = None
+    batches: Count | None = None
+    out_of_batches: bool | None = None
 
     def __post_init__(self) -> None:
         self.error_message = (self.error_message or "")[: limits.MAX_MESSAGE_LENGTH] or None
@@ -240,7 +315,7 @@ def _reason_for(problem: str) -> str:
     if problem.startswith("Expected `str` of length <="):
         return "label_too_long"
     if problem.startswith("Expected `array` of length <="):
-        return "too_many_groups"
+        return "too_many_groups" if problem.endswith(".groups`") else "invalid_value"
     return "invalid_value"
 
 

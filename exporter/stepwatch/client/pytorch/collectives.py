@@ -6,6 +6,7 @@ Wrapping torch.distributed's functions would miss DDP and compiled code, which c
 from __future__ import annotations
 
 import functools
+import sys
 from collections import deque
 from typing import Any, NamedTuple
 
@@ -14,15 +15,13 @@ import torch.distributed as dist
 
 from stepwatch.client.clock import HOST
 from stepwatch.client.faults import is_from_signal, optional
-from stepwatch.client.progress import DeviceProgress
 from stepwatch.client.pytorch.clock import clock_of, is_stream_capturing
 from stepwatch.client.pytorch.kernels import Kernels
 from stepwatch.client.pytorch.nccl_timing import NcclTiming
 from stepwatch.client.pytorch.patching import guarded, is_tracing, not_compiled
 from stepwatch.client.pytorch.reporter import Reporter
+from stepwatch.client.stacks import Site, Sites, current_stacks, site_in
 from stepwatch.client.stretch import GRADIENTS, POINT_TO_POINT, Span
-from stepwatch.wire.limits import MAX_GROUPS
-from stepwatch.wire.lines import as_label
 
 
 class Operator(NamedTuple):
@@ -57,26 +56,21 @@ class Collectives:
         self.ending_at_wait: deque[Span] = deque(maxlen=256)  # on the host, with no future to tell
         self._reporter, self._tracker, self._kernels = reporter, reporter.tracker, kernels
         self._nccl_timing = nccl_timing
-        self.groups: dict[str, dict[str, Any]] = {}
+        self._sites = Sites()
         self._watched_task = -1
+        self._backward: tuple[int | None, Site] = None, None
 
     def install(self) -> None:
         for name, operator in OPERATORS.items():
             with optional(f"{operator.op} collectives"):
                 self._add_kernel(name, operator)
-        self._reporter.heartbeat_keys.append(self._status)
-
-    def _status(self, progress: DeviceProgress | None) -> dict[str, object]:
-        groups = {name: dict(group) for name, group in list(self.groups.items())}
-        for name, group in groups.items() if progress else ():
-            group["reached"] = max(0, group["issued"] - progress.unreached[name])  # type: ignore[union-attr]
-        return {"groups": list(groups.values()) or None}
 
     def _add_kernel(self, name: str, operator: Operator) -> None:
         overload = getattr(torch.ops.c10d, name).default
         names = [argument.name for argument in overload._schema.arguments]
         group_at = names.index("process_group")
         async_at = names.index("async_op") if "async_op" in names else len(names)
+        peer_at = next((names.index(name) for name in ("dst", "src") if name in names), None)
         unbox_group, unbox_work = dist.ProcessGroup.unbox, dist.Work.unbox
 
         def issue(args: tuple[Any, ...]) -> Span | None:
@@ -85,9 +79,8 @@ class Collectives:
                 return None
             group = unbox_group(args[group_at])
             size = 0 if operator.argument is None else sum(map(_bytes_of, tensors))
-            return self.issue(
-                operator.op, tensors[0], size * group.size() if operator.is_part else size, group
-            )
+            size *= group.size() if operator.is_part else 1
+            return self.issue(operator.op, tensors[0], size, group, args[peer_at] if peer_at else None)
 
         def follow(span: Span, args: tuple[Any, ...], result: Any) -> None:
             boxed = result[-1] if isinstance(result, (tuple, list)) else result
@@ -108,7 +101,7 @@ class Collectives:
 
         self._kernels.add(overload, not_compiled(kernel))
 
-    def issue(self, op: str, tensor: Any, size: int, group: Any) -> Span | None:
+    def issue(self, op: str, tensor: Any, size: int, group: Any, peer: int | None = None) -> Span | None:
         if tensor.is_meta or not (self._reporter.session or self._reporter.start()):
             return None
         tracker = self._tracker
@@ -132,17 +125,32 @@ class Collectives:
         elif tensor.is_cpu:
             span.start = HOST.mark()
         tracker.collective(span)
-        if op not in POINT_TO_POINT and (status := self.groups.get(name) or self._add_group(span)):
-            # In a hang, the rank that has come to the fewest is the one that the others wait for.
-            status["op"] = op
-            status["issued"] += 1
+        self._log(span, tensor, group, peer)
         return span
 
-    def _add_group(self, span: Span) -> dict[str, Any] | None:
-        if len(self.groups) >= MAX_GROUPS:
-            return None
-        status = {"group": as_label(span.group) or "unnamed", "size": span.group_size, "issued": 0}
-        return self.groups.setdefault(span.group, status)
+    def _log(self, span: Span, tensor: Any, group: Any, peer: int | None) -> None:
+        calls, op = self._reporter.calls, span.op
+        log = calls.groups.get(span.group) or calls.add_group(span.group, span.group_size, _members_of(group))
+        if log is None:
+            return
+        site = self._sites.of(sys._getframe())
+        if site is None and self._tracker.is_in_backward:
+            site = self._site_of_backward()
+        if op not in POINT_TO_POINT:
+            log.calls.append((op, None if op == "all_to_all" or tensor.is_sparse else span.size, site))
+            log.issued += 1
+            if span.clock is HOST and self._reporter.session:  # gloo aborts when the ranks disagree
+                self._reporter.session.witness.leave_words(log.last_words())
+        elif peer is not None and log.members and 0 <= peer < len(log.members):
+            span.peer = log.members[peer]
+            calls.add_message(op, span.peer, site)
+
+    def _site_of_backward(self) -> Site:
+        """Autograd's own threads have none of the script's frames."""
+        task, thread = torch._C._current_graph_task_id(), self._tracker.thread
+        if task != self._backward[0] and thread is not None:
+            self._backward = task, site_in(current_stacks([thread]).get(thread, ()))
+        return self._backward[1]
 
     def follow(self, span: Span, work: Any, is_async: bool) -> None:
         """Keeps no reference to the work, which would keep its tensors alive."""
@@ -183,6 +191,12 @@ class Collectives:
 
 def end_on_host(span: Span) -> None:
     span.end = HOST.mark()
+
+
+def _members_of(group: Any) -> list[int] | None:
+    with optional():  # a group that was made directly is in no table
+        return list(dist.get_process_group_ranks(group))
+    return None
 
 
 def _flatten(value: Any) -> list[Any]:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from types import ModuleType
 from typing import Any
 
 import torch
 from torch.utils.data import dataloader
+from torch.utils.data._utils import signal_handling
 
 from stepwatch.client.faults import optional
 from stepwatch.client.import_hooks import when_imported
-from stepwatch.client.pytorch import frameworks, root_calls
+from stepwatch.client.pytorch import frameworks, joining, root_calls
 from stepwatch.client.pytorch.announcer import Announcer
 from stepwatch.client.pytorch.collectives import Collectives
 from stepwatch.client.pytorch.graphs import Graphs
@@ -25,6 +27,7 @@ from stepwatch.client.pytorch.sharding_calls import ShardingCalls
 from stepwatch.client.pytorch.updates import Updates
 from stepwatch.client.pytorch.waits import Waits
 from stepwatch.client.tracker import Leave
+from stepwatch.client.workers import begin_in_worker
 
 
 def install(job: Callable[[], str | None]) -> Callable[[], None]:
@@ -67,6 +70,9 @@ def install(job: Callable[[], str | None]) -> Callable[[], None]:
     with optional("data wait"):
         patch(reporter, dataloader.DataLoader, "__iter__", lambda args, _: tracker.fetch(id(args[0].dataset)))
         patch(reporter, dataloader._BaseDataLoaderIter, "__next__", enter_fetch)
+    with optional("the stacks of loader workers"):  # it is the first call of a worker's loop
+        set_handlers = signal_handling._set_worker_signal_handlers
+        signal_handling._set_worker_signal_handlers = partial(begin_in_worker, set_handlers)
     with optional("checkpoint time"):
         patch(reporter, torch.serialization, "save", enter_save, torch)
     with optional("memory"):
@@ -74,6 +80,8 @@ def install(job: Callable[[], str | None]) -> Callable[[], None]:
     with optional("CUDA graphs"):
         Graphs(reporter).install()
     if torch.distributed.is_available():
+        with optional("ranks that never come to train"):
+            joining.install(reporter)
         with optional("collectives"):
             kernels = Kernels(reporter)
             collectives = Collectives(reporter, kernels, NcclTiming(announcer))

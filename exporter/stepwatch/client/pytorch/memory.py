@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import weakref
 from typing import Any
 
@@ -91,17 +92,24 @@ class MemoryWatcher:
         if self._was_observed:
             self._was_observed = False
         else:
-            self._report_out_of_memory()
+            self._report_out_of_memory(_requested_bytes(str(error)))
 
-    def _observe(self, *_: object) -> None:
+    def _observe(self, _device: int, requested: int, *_: object) -> None:
         # Inside a phase cuDNN tries allocations that it expects to fail, and our wrapper sees real errors.
         if not self._reporter.tracker.is_inside_call:
-            self._report_out_of_memory()
+            self._report_out_of_memory(requested)
             self._was_observed = True
 
-    def _report_out_of_memory(self) -> None:
+    def _report_out_of_memory(self, requested: float | None) -> None:
+        memory: dict[str, float] = {"out_of_memory": 1}
+        if requested:
+            memory["failed_request"] = requested
+        with optional():
+            stats = torch.cuda.memory_stats_as_nested_dict(self._device)
+            for key in ("allocated", "reserved"):
+                memory[f"{key}_at_failure"] = stats[f"{key}_bytes"]["all"]["current"]
         if session := self._reporter.start():
-            session.report_now({"out_of_memory": 1})
+            session.report_now(memory)
 
     def _around_reset(self, *_: object) -> Leave | None:
         """Reads the peak before the user clears it, and the retries again after."""
@@ -109,3 +117,8 @@ class MemoryWatcher:
             return None
         self.read()
         return lambda *_: self.read()
+
+
+def _requested_bytes(message: str) -> float | None:
+    size = re.search(r"Tried to allocate (\d+\.?\d*) (bytes|KiB|MiB|GiB)", message)
+    return float(size[1]) * (1 << 10 * "bKMG".index(size[2][0])) if size else None

@@ -92,7 +92,7 @@ def around(reporter: Reporter, original: Function, enter: Function) -> Function:
             return result
         except BaseException as error:
             try:
-                interrupt(depth, error)
+                stepwatch_phase = interrupt(depth, error)  # noqa: F841 (it is read from the traceback)
             except BaseException as later:  # a signal came while, say, a loader's StopIteration passed
                 interrupt(depth, later)
                 raise

@@ -5,12 +5,14 @@ from __future__ import annotations
 import atexit
 import os
 import threading
+import traceback
 from collections.abc import Callable
 
 import torch
 
+from stepwatch.client.call_log import CallLog
 from stepwatch.client.ending import final_error
-from stepwatch.client.faults import is_from_signal
+from stepwatch.client.faults import is_from_signal, optional
 from stepwatch.client.identity import identify
 from stepwatch.client.notices import warn_once
 from stepwatch.client.progress import DeviceProgress
@@ -27,18 +29,22 @@ class Reporter:
         self.tracker = StepTracker(self.timeline, threading.main_thread().ident)
         self.heartbeat_keys: list[Callable[[DeviceProgress | None], dict[str, object]]] = []
         self.note_error: Callable[[BaseException | None], None] = lambda _: None
+        self.calls = CallLog()
+        self._batches_at_end: int | None = None  # when a loader last ran out
         self._job = job
         self._starting = threading.RLock()
         atexit.register(self._at_exit)
         os.register_at_fork(after_in_child=self._after_fork)
 
-    def start(self) -> Session | None:
+    def start(self, rank: int | None = None, size: int | None = None) -> Session | None:
         """Called at each sign of training, so launchers and other tools never report."""
         with self._starting:
             if self.session is None and self.is_active:
                 if torch.utils.data.get_worker_info() is None:
-                    self.session = self._new_session()
+                    self.session = self._new_session(rank, size)
                     self.session.start()
+                    with optional("the stacks of loader workers"):
+                        self.session.whereabouts.workers.listen()
                 else:
                     self._switch_off()
         return self.session
@@ -58,19 +64,44 @@ class Reporter:
             warn_once("fault", f"switched off after an internal error; training goes on: {error!r}")
         self._switch_off()
 
-    def interrupt(self, depth: int, error: BaseException) -> None:
+    def interrupt(self, depth: int, error: BaseException) -> str:
+        """Returns the phase that the error came from."""
+        phase = self.timeline.phase or "other"
+        if phase == "data" and isinstance(error, StopIteration):
+            self._batches_at_end = self.tracker.counter.batches
         self.tracker.interrupt(depth)
         self.note_error(error)
+        return phase
 
-    def _new_session(self) -> Session:
-        rank = size = None
+    def _new_session(self, rank: int | None, size: int | None) -> Session:
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             rank, size = torch.distributed.get_rank(), torch.distributed.get_world_size()
         session = Session(identify(self._job(), rank, size, None), None, self.timeline)
         session.heartbeat_keys, session.open_waits = self.heartbeat_keys, self.tracker.open_waits
         session.before_close, session.after_fault = self._before_close, self._switch_off
         session.training_thread = lambda: self.tracker.thread
+        session.whereabouts_keys, session.phase_of_error = self._whereabouts_keys, self._phase_of_error
         return session
+
+    def _whereabouts_keys(self, progress: DeviceProgress | None, most_calls: int) -> dict[str, object]:
+        keys, batches = (
+            self.calls.to_wire(progress.unreached if progress else None, most_calls),
+            self.tracker.counter.batches,
+        )
+        keys["setting_up"] = (
+            not (self.timeline.steps or self.timeline.stretch.segments or keys["groups"]) or None
+        )
+        if most_calls:
+            keys.update(batches=batches, out_of_batches=batches == self._batches_at_end or None)
+        return keys
+
+    def _phase_of_error(self, error: BaseException) -> str:
+        """The innermost of our wrappers that it passed through has noted it."""
+        ours = [
+            frame for frame, _ in traceback.walk_tb(error.__traceback__) if frame.f_code.co_name == "call"
+        ]
+        noted = filter(None, (frame.f_locals.get("stepwatch_phase") for frame in reversed(ours)))
+        return next(noted, self.timeline.phase or "other")
 
     def _switch_off(self) -> None:
         self.is_active = False

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import torch
 import torch.distributed as dist
 
+from stepwatch.client.call_log import GroupLog
 from stepwatch.client.pytorch.clock import CudaClock, is_stream_capturing
 from stepwatch.client.pytorch.collectives import Collectives
 from stepwatch.client.pytorch.kernels import Kernels
@@ -38,7 +39,7 @@ class _Route(NamedTuple):
     name: str
     size: int
     clock: CudaClock
-    status: dict[str, Any]
+    log: GroupLog
     forget: object
 
 
@@ -70,10 +71,10 @@ class ShardingCalls:
 
         def leave(_: int, work: Any) -> None:
             self._collectives.follow(span, work, is_async=getattr(args[-1], "asyncOp", True))
-            status, key = self._collectives.groups.get(span.group), id(group)
-            if isinstance(span.clock, CudaClock) and span.end is not None and status:
+            log, key = self._reporter.calls.groups.get(span.group), id(group)
+            if isinstance(span.clock, CudaClock) and span.end is not None and log:
                 forget = weakref.ref(group, functools.partial(self._routes.pop, key))
-                self._routes[key] = _Route(span.group, span.group_size, span.clock, status, forget)
+                self._routes[key] = _Route(span.group, span.group_size, span.clock, log, forget)
 
         return leave
 
@@ -90,7 +91,7 @@ class ShardingCalls:
             route = None if is_traced() or len(args) != 3 or dispatch_modes() else routes.get(id(self))
             if route is None or not reporter.is_active:
                 return in_full(self, *args, **kwargs)
-            group, group_size, clock, status, _ = route
+            group, group_size, clock, log, _ = route
             spans, spare, span = timeline.stretch.spans, clock.spare, None
             try:
                 stream = clock.side_streams.get(clock.raw_stream())
@@ -100,8 +101,8 @@ class ShardingCalls:
                     span.start = start = spare.pop()
                     start.record(stream)
                     spans.append(span)
-                    status["op"] = op
-                    status["issued"] += 1
+                    log.calls.append((op, span.size, None))  # its line would cost as much as the rest
+                    log.issued += 1
             except Exception as error:
                 if not isinstance(error, AttributeError):  # wrong arguments are PyTorch's to refuse
                     fail(clock, error)

@@ -2,7 +2,7 @@
 
 from stepwatch.daemon.metrics.family import Family, Scope
 from stepwatch.daemon.metrics.ranks import RANK_LABELS, each_rank
-from stepwatch.engine.snapshot import RankView
+from stepwatch.engine.snapshot import RankView, Snapshot
 
 
 def _stall(rank: RankView) -> dict[str, float] | None:
@@ -21,17 +21,26 @@ def _reached(rank: RankView) -> dict[str, float] | None:
     return {group.group: group.reached for group in groups or () if group.reached is not None}
 
 
+def _causes_by_rank(snapshot: Snapshot) -> list[tuple[tuple[str, ...], dict[str, float]]]:
+    """A rank that never joined its job has a finding, and nothing else."""
+    causes: dict[tuple[str, ...], dict[str, float]] = {}
+    for (job, _), rank in each_rank(snapshot):
+        for finding in rank.findings:
+            causes.setdefault((job, str(finding.rank_when_on(rank.number))), {})[finding.cause] = 1
+    return list(causes.items())
+
+
+FINDINGS = Scope[dict[str, float]](
+    "Findings",
+    RANK_LABELS,
+    _causes_by_rank,
+    (Family("finding", "1 while the finding holds, and otherwise absent.", dict, ("cause",)),),
+)
 DIAGNOSIS = Scope[RankView](
     "Diagnosis",
     RANK_LABELS,
     each_rank,
     (
-        Family(
-            "finding",
-            "1 while the finding holds, and otherwise absent.",
-            lambda r: {finding.cause: 1 for finding in r.findings},
-            ("cause",),
-        ),
         Family(
             "memory_time_left_seconds",
             "Time until a leak fills the GPU.",

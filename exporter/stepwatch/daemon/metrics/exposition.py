@@ -12,7 +12,7 @@ from prometheus_client.samples import Sample
 
 from stepwatch.daemon.metrics.daemon import DAEMON
 from stepwatch.daemon.metrics.dcgm import DCGM
-from stepwatch.daemon.metrics.diagnosis import DIAGNOSIS
+from stepwatch.daemon.metrics.diagnosis import DIAGNOSIS, FINDINGS
 from stepwatch.daemon.metrics.family import Distribution, Family, Labels, Scope, Value
 from stepwatch.daemon.metrics.gpus import GPUS, HOLDERS
 from stepwatch.daemon.metrics.jobs import JOBS
@@ -29,6 +29,7 @@ SCOPES: tuple[Scope[Any], ...] = (
     PLACES,
     RANKS,
     SCORES,
+    FINDINGS,
     DIAGNOSIS,
     PACE,
     STAGES,

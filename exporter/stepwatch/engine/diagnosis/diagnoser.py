@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
 from stepwatch.devices.reading import DeviceSnapshot, GpuReading
+from stepwatch.engine.diagnosis import standstill
 from stepwatch.engine.diagnosis.blame import blame_waits
 from stepwatch.engine.diagnosis.facts import JobFacts, RankFacts
 from stepwatch.engine.diagnosis.failures import Failures
@@ -19,7 +20,8 @@ from stepwatch.engine.diagnosis.history import History
 from stepwatch.engine.diagnosis.hysteresis import RAISE_AFTER, HeldFindings
 from stepwatch.engine.diagnosis.pace import Pace, WaitOf, best_measure, exposed_wait, is_measured, pace_of
 from stepwatch.engine.diagnosis.partial import RankPart, parts_of
-from stepwatch.engine.diagnosis.rules import JOB_RULES, RANK_RULES, stalls
+from stepwatch.engine.diagnosis.rules import JOB_RULES, RANK_RULES
+from stepwatch.engine.diagnosis.slow_lines import name_lines
 from stepwatch.engine.diagnosis.steady import steady_steps
 from stepwatch.engine.diagnosis.suspects import silent_ranks
 from stepwatch.engine.diagnosis.waits import waits_of
@@ -30,7 +32,8 @@ from stepwatch.engine.state.registry import Registry
 
 # After the daemon itself was paused, one round may run before the sockets are read.
 STALLED_ROUNDS = 2
-GROUNDWORK = ("gpu_readings", "prediction", "steady_steps", "pace", "stalls", "accounts")
+USUAL_SPEED = 1.1  # of the usual step, up to which its lines are the usual ones
+GROUNDWORK = ("gpu_readings", "prediction", "steady_steps", "pace", "stalls", "accounts", "slow_lines")
 
 
 @dataclass
@@ -43,7 +46,8 @@ class RankDiagnosis:
     subject: object = None  # the attempt and the job keys that `history` is about
     pace: Pace | None = None
     part: RankPart | None = None  # of a job that spans nodes
-    stalled_rounds: int = 0
+    standing_rounds: int = 0
+    stalled_rounds: int = 0  # past the hang limit
     stalled_since: float | None = None
     is_silent: bool = False  # stalled on a GPU, and its last heartbeat is stale
     watts: float | None = None  # its share of its GPU's mean power
@@ -123,7 +127,6 @@ class Diagnoser:
         for rank in ranks:
             by_rank[rank.number] = self._gather_facts(job, rank, is_last)
             yield
-        self._note_ends_in_a_hang(by_rank.values())
         whole = JobFacts(_latest_launch(by_rank), by_rank, job.expectation.spec.world_size)
         wait_of = self._attempt("pace", best_measure, [f.steady for f in whole.ranks.values() if f.steady])
         for facts in whole.ranks.values():
@@ -134,6 +137,8 @@ class Diagnoser:
             self._attempt("pace", _split_waits if whole.is_whole else self._measure_parts, whole)
         self._attempt("stalls", self._find_stalls, whole, is_last)
         for cause, job_rule in JOB_RULES.items():
+            if cause == "rank_lost":
+                self._note_ends_in_a_hang(by_rank.values())
             for number, finding in (self._attempt(cause, job_rule, whole) or {}).items():
                 by_rank[number].found[cause] = finding
                 whole.found.add(cause)
@@ -143,6 +148,7 @@ class Diagnoser:
                 if found := self._attempt(cause, rank_rule, facts, whole):
                     facts.found[cause] = found
             yield
+        self._attempt("slow_lines", name_lines, whole)
         self._attempt("accounts", blame_waits, whole)
         for facts in by_rank.values():
             now = Moment(facts.now, clock.timestamp() - (clock.now() - facts.now))
@@ -171,16 +177,28 @@ class Diagnoser:
         )
         if rank in job.unjudged:
             self._attempt("steady_steps", _read_window, facts, is_last)
+        if rank.out_of_memory:
+            facts.remedy = (
+                self._attempt("prediction", job.remedy, rank, facts.gpu.reading if facts.gpu else None) or ""
+            )
         return facts
 
     def _note_ends_in_a_hang(self, ranks: Iterable[RankFacts]) -> None:
         ranks = list(ranks)
-        hung = next((facts.rank.number for facts in ranks if "hang" in facts.held), None)
+        if all(facts.rank.peer for facts in ranks):
+            hung = None
+        else:
+            hung = next((n for facts in ranks if (n := self._hung_rank(facts)) is not None), None)
         for facts in ranks:
             diagnosis = self.of(facts.rank)
             if facts.rank.peer or hung is not None:
                 diagnosis.ended_in_hang_of = None if facts.rank.peer else hung
             facts.ended_in_hang_of = diagnosis.ended_in_hang_of
+
+    def _hung_rank(self, facts: RankFacts) -> int | None:
+        findings = *facts.found.values(), *self.of(facts.rank).findings.current(facts.now)
+        stops = (each for each in findings if each.cause in ("hang", "stall"))
+        return next((each.rank_when_on(facts.rank.number) for each in stops), None)
 
     def _measure_pace(self, job: JobFacts, facts: RankFacts, wait_of: WaitOf) -> None:
         diagnosis, number = self.of(facts.rank), facts.rank.number
@@ -196,24 +214,32 @@ class Diagnoser:
             self.of(job.ranks[number].rank).part = part
 
     def _find_stalls(self, job: JobFacts, is_last: bool) -> None:
-        stalled, held_until = set(), stalls.held_until(job)
+        stalled, held_until = set(), standstill.held_until(job)
         for number, facts in job.all_ranks.items():
             diagnosis = self.of(facts.rank)
-            rounds = diagnosis.stalled_rounds + (STALLED_ROUNDS if is_last else 1)
-            diagnosis.stalled_rounds = rounds if stalls.is_stalled(facts, held_until) else 0
+            rank, rounds = facts.rank, STALLED_ROUNDS if is_last else 1
+            if rank.status == "running":
+                facts.still_seconds = facts.now - max(rank.moved_at, held_until)
+                if not rank.is_warming_up or rank.heartbeat.phase == "data":
+                    facts.history.follow_pause(standstill.place_of(rank), facts.still_seconds)
+            is_standing = facts.still_seconds > standstill.least_limit(facts)
+            diagnosis.standing_rounds = (diagnosis.standing_rounds + rounds) * is_standing
+            diagnosis.stalled_rounds = (diagnosis.stalled_rounds + rounds) * standstill.is_stalled(facts)
+            if diagnosis.standing_rounds >= STALLED_ROUNDS:
+                job.standing.append(facts)
             if diagnosis.is_stalled:
                 stalled.add(number)
             _note_pause(diagnosis, facts.rank)
         silent = silent_ranks([job.ranks[number].rank for number in stalled], self._registry.clock.now())
         for facts in job.all_ranks.values():
             self.of(facts.rank).is_silent = facts.rank in silent and facts.rank.gpu is not None
-        if stalled and not stalls.is_excused(job, stalled):
+        if stalled and not standstill.is_excused(job, stalled, self._registry.config.hang_after_seconds):
             job.stalled = stalled
             for facts in map(job.ranks.__getitem__, stalled):
                 facts.rank.accounts.book_stall(facts.now - facts.rank.moved_at)
         elif any(facts.rank.pause == "suspended" for facts in job.ranks.values()):
             # Or it would count as compute, in whichever phase the process was stopped.
-            for facts in filter(stalls.has_stopped, job.ranks.values()):
+            for facts in filter(standstill.has_stopped, job.ranks.values()):
                 facts.rank.accounts.book_stall(facts.now - facts.rank.moved_at, "other")
 
     def _raise_at_once(self, facts: RankFacts, now: Moment, may_reconnect: bool) -> None:
@@ -224,7 +250,7 @@ class Diagnoser:
                 if may_reconnect and not rank.told_of_error:
                     continue
                 since = rank.changed_at
-            elif cause not in CRITICAL and facts.steady:
+            elif cause not in CRITICAL and cause != "stall" and facts.steady:
                 since = max(facts.steady.slices[0].started_at, rank.attempt_started.at)
                 until = max(since, facts.steady.slices[-1].ended_at)
             first, last = (Moment(at, now.timestamp - (now.at - at)) for at in (since, until))
@@ -237,6 +263,12 @@ def _read_window(facts: RankFacts, is_last: bool) -> None:
         is_throttled = bool(facts.gpu and facts.gpu.throttle)
         facts.history.follow(steady, length, is_throttled, BLOCKS_A_SLICE * window.most_slices)
         facts.steady, facts.latest = steady, steady.latest(length / 2)
+        usual, lines = facts.history.usual, facts.rank.lines
+        newest = steady.slices[-1]
+        if lines.seconds and (
+            usual is None or newest.training_seconds <= USUAL_SPEED * usual.step * newest.steps
+        ):
+            facts.history.usual_lines = lines.shares()
 
 
 def _note_pause(diagnosis: RankDiagnosis, rank: Rank) -> None:
@@ -247,7 +279,7 @@ def _note_pause(diagnosis: RankDiagnosis, rank: Rank) -> None:
         return
     if rank.began_at <= since < rank.moved_at and rank.resumed_at < since:
         pauses = diagnosis.history.pauses
-        pauses[:] = [*pauses, rank.moved_at - since][-stalls.PAUSES_KEPT :]
+        pauses[:] = [*pauses, rank.moved_at - since][-standstill.PAUSES_KEPT :]
 
 
 def _split_waits(job: JobFacts) -> None:

@@ -34,6 +34,8 @@ class RankFacts:
     is_training: bool  # it runs, or this is the last verdict on it
     steady: Steady | None = None
     latest: Steady | None = None  # the newer half of it
+    still_seconds: float = 0.0  # while it runs, and since the last moment that excuses every rank
+    remedy: str = ""  # for running out of memory
     ended_in_hang_of: int | None = None  # the rank that hung
     found: dict[Cause, Finding] = field(default_factory=dict)  # by the rules before this one
 
@@ -55,7 +57,8 @@ class JobFacts:
     world_size: int
     paces: dict[int, Pace] = field(default_factory=dict)  # over the window
     latest_paces: dict[int, Pace] = field(default_factory=dict)
-    stalled: set[int] = field(default_factory=set)  # with no excuse
+    standing: list[RankFacts] = field(default_factory=list)  # still for long enough to be looked at
+    stalled: set[int] = field(default_factory=set)  # past the hang limit, with no excuse
     found: set[Cause] = field(default_factory=set)  # on any rank, by the rules that compare ranks
     waits: Waits | None = None  # known when every rank is in view and names its waits
     in_turn: set[Cause] = field(default_factory=set)  # found to hold up one rank after another

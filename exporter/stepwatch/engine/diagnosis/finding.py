@@ -1,13 +1,16 @@
 """What a rule concludes."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
+
+from stepwatch.wire.messages import Stack
 
 Cause = Literal[
     "out_of_memory",
     "gpu_fault",
     "rank_lost",
     "hang",
+    "stall",
     "memory_leak",
     "oom_risk",
     "straggler",
@@ -29,6 +32,16 @@ CRITICAL: frozenset[Cause] = frozenset({"out_of_memory", "gpu_fault", "rank_lost
 OUTLASTS_ITS_JOB: frozenset[Cause] = CRITICAL - {"hang"}
 
 
+class StackGroup(NamedTuple):
+    """Ranks that stand in the same place, with the process of one of them."""
+
+    ranks: tuple[int, ...]
+    host: str | None
+    pid: int | None
+    stack: Stack
+    is_worker: bool = False  # the process is a loader worker of that rank's
+
+
 @dataclass(frozen=True)
 class Finding:
     """`evidence` and `advice` are sentences, and may quote a trainer's text."""
@@ -42,6 +55,13 @@ class Finding:
     is_active: bool = True
     episodes: tuple[tuple[float, float], ...] = ()  # Unix times
     is_follower: bool = False  # another rank's finding of this cause explains it
+    is_certain: bool = False  # so it need not last before it shows
+    stack: Stack = ()
+    stacks: tuple[StackGroup, ...] = ()
+    absent_rank: int | None = None  # whom it is about, where that rank never reported and a peer holds it
+
+    def rank_when_on(self, holder: int) -> int:
+        return holder if self.absent_rank is None else self.absent_rank
 
     @property
     def severity(self) -> Literal["critical", "warning"]:

@@ -11,10 +11,13 @@ from typing import NamedTuple
 
 from stepwatch.engine.diagnosis.delays import Delays
 from stepwatch.engine.diagnosis.steady import Steady, quantile
+from stepwatch.engine.state.time_by_line import Function
 from stepwatch.engine.state.window import Slice
 
 BLOCK_OF_WINDOW, BLOCK_SLICES = 1 / 6, 3
 MAX_FLOORS = 96
+MAX_PAUSE_PLACES, LEAST_PAUSE_SECONDS = 16, 2.0
+Place = tuple[str | None, bool]  # a phase, and whether the rank waits for others
 JITTER_BLOCKS, TRUSTED_BLOCKS, TRUSTED_SLICES = 30, 10, 24
 
 
@@ -69,9 +72,12 @@ class History:
         self._jitter = 0.0  # the median change in step time from one block to the next
         self.delays = Delays()
         self.pauses: list[float] = []  # the last stalls that ended by themselves, in seconds
+        self.longest_pauses: dict[Place, float] = {}  # that it went on from
+        self.usual_lines: Mapping[Function, float] | None = None  # shares of the time, at the usual speed
         self.floors: list[Floor] = []
         self.highest_floor = 0.0
         self._blocks: deque[Speed] = deque()
+        self._pause: tuple[Place, float] | None = None
         self._read_until = 0.0
         self._floor_stride = 0.0
 
@@ -98,6 +104,14 @@ class History:
             own = _median_change(each.training_seconds / each.steps for each in latest.slices)
             jitter = max(jitter, own)
         return jitter * math.sqrt(max(1.0, TRUSTED_SLICES / len(latest.slices)))
+
+    def follow_pause(self, place: Place, seconds: float) -> None:
+        """Takes the time for which the rank has stood still. Once that falls, the pause has ended."""
+        if self._pause and seconds < self._pause[1]:
+            earlier, length = self._pause
+            if earlier in self.longest_pauses or len(self.longest_pauses) < MAX_PAUSE_PLACES:
+                self.longest_pauses[earlier] = max(length, self.longest_pauses.get(earlier, 0.0))
+        self._pause = (place, seconds) if seconds > LEAST_PAUSE_SECONDS else None
 
     def _add_speed(self, speed: Speed, most_blocks: int) -> None:
         self._blocks.append(speed)

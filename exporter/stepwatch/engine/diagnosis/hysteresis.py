@@ -37,26 +37,29 @@ class HeldFindings:
     def update(self, found: Iterable[Finding], now: Moment, window: float) -> None:
         for finding in found:
             seen = self._see(finding, now, now)
-            # A failed allocation is an event, not an estimate.
             seen.is_raised |= (
-                now.at - seen.first.at >= RAISE_AFTER * window or finding.cause == "out_of_memory"
+                finding.is_certain
+                or finding.cause == "stall"
+                or now.at - seen.first.at >= RAISE_AFTER * window
             )
         for cause, seen in list(self._sightings.items()):
             # Critical causes have no threshold to hover around, so good news need not wait.
-            lingers = seen.is_raised and cause not in CRITICAL
+            lingers = seen.is_raised and cause not in CRITICAL and cause != "stall"
             if now.at - seen.last.at > (CLEAR_AFTER * window if lingers else 0):
                 self._close(cause)
+        self._promote_stall()
 
     def raise_now(self, finding: Finding, since: Moment, until: Moment) -> None:
         """For a last verdict, which has no time to prove that it lasts."""
         seen = self._see(finding, since, until)
         if not seen.is_raised:
             seen.first, seen.is_raised = min(seen.first, since), True
+        self._promote_stall()
 
     def close(self, but: Collection[Cause], now: Moment) -> None:
         """The job has ended. A hang lasted until then."""
         for cause in [cause for cause in self._sightings if cause not in but]:
-            if cause == "hang":
+            if cause in ("hang", "stall"):
                 self._sightings[cause].last = max(self._sightings[cause].last, now)
             self._close(cause)
 
@@ -73,6 +76,12 @@ class HeldFindings:
         """Those that have held, and do not now."""
         causes = self._past.keys() - self.held if self._past else ()
         return tuple(self._past[cause] for cause in sorted(causes, key=_ORDER.index))
+
+    def _promote_stall(self) -> None:
+        """A stall that has become a hang is told as that hang alone."""
+        hang = self._sightings.get("hang")
+        if hang and hang.is_raised and (stall := self._sightings.pop("stall", None)):
+            hang.first = min(hang.first, stall.first)
 
     def _see(self, finding: Finding, since: Moment, until: Moment) -> _Sighting:
         seen = self._sightings.get(finding.cause)

@@ -29,7 +29,8 @@ def silent_ranks(ranks: list[Rank], now: float) -> set[Rank]:
     return {
         rank
         for rank in ranks
-        if newest - (rank.heartbeat_at or rank.moved_at) > SILENT_SECONDS or _fell_silent_moving(rank, now)
+        if rank.alive_until(newest) - (rank.heartbeat_at or rank.moved_at) > SILENT_SECONDS
+        or _fell_silent_moving(rank, rank.alive_until(now))
     }
 
 

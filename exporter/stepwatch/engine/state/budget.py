@@ -2,7 +2,11 @@
 
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
+
+from stepwatch.engine.state.time_by_line import MAX_FUNCTIONS
+from stepwatch.wire.messages import Frame, Group, Heartbeat, Profile
 
 # Of one sum of records, and what a phase and an operation add to it.
 TALLY_BYTES, PHASE_BYTES, OPERATION_BYTES = 1410, 70, 400
@@ -14,6 +18,8 @@ UNFOLDED_BYTES = 18_000  # its connection, checkpoints, delays and memory floors
 JOB_BYTES = 16_000  # with its prediction
 RANK_SERIES, SERIES_BYTES = 55, 70
 SCRAPE_COPIES = 3  # the body, and two on their way to the socket
+FRAME_BYTES, CALL_BYTES = 200, 160
+STACK_COPIES = 3  # the last heartbeat, the last standstill and a finding
 _PLAIN = re.compile(r"[\w./:~ -]*", re.ASCII)
 
 
@@ -33,6 +39,39 @@ def text_bytes(text: str | None) -> int:
 
 def series_bytes(*labels: str) -> int:
     return SCRAPE_COPIES * (SERIES_BYTES + sum(map(text_bytes, labels)))
+
+
+def stack_bytes(frames: Iterable[Frame | None] | None) -> int:
+    return sum(FRAME_BYTES + text_bytes(f.file) + text_bytes(f.function) for f in frames or () if f)
+
+
+def groups_bytes(groups: list[Group] | None) -> int:
+    calls = [call for group in groups or () for call in group.calls or ()]
+    ranges = sum(len(group.members or ()) for group in groups or ())
+    return (
+        sum(CALL_BYTES + text_bytes(call.op) for call in calls)
+        + CALL_BYTES * ranges
+        + stack_bytes(call.site for call in calls)
+    )
+
+
+def heartbeat_bytes(job: str, beat: Heartbeat) -> int:
+    size = sum(2 * series_bytes(job, group.group, group.op or "") for group in beat.groups or ())
+    places = stack_bytes(beat.stack) + groups_bytes(beat.groups)
+    if beat.workers or beat.links:
+        places += sum(stack_bytes(worker.stack) for worker in beat.workers or ())
+        places += sum(CALL_BYTES + stack_bytes([link.site]) for link in beat.links or ())
+    return size + STACK_COPIES * places
+
+
+def lines_bytes(profile: Profile | None) -> int:
+    """Any of its stacks may come to fill the table."""
+    stacks = (
+        (stack_bytes(sample.stack) + text_bytes(sample.phase) for sample in profile.samples)
+        if profile
+        else ()
+    )
+    return MAX_FUNCTIONS * max(stacks, default=0)
 
 
 class WindowShare:

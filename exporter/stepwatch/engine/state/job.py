@@ -13,6 +13,7 @@ from stepwatch.engine.state.budget import JOB_BYTES
 from stepwatch.engine.state.description import MODEL_KEY, Description, decoded
 from stepwatch.engine.state.quota import Allowance
 from stepwatch.engine.state.rank import Rank
+from stepwatch.engine.state.remedy import remedy
 from stepwatch.model.flop import TokenCost, token_cost
 from stepwatch.model.hardware import peak_flops, share_of_card
 from stepwatch.model.job import JobSpec
@@ -81,6 +82,7 @@ class Job:
         self._described: Description = {}
         self.expectation = _NOTHING_KNOWN
         self._is_outdated = True
+        self._remedy: tuple[Expectation, str] | None = None
 
     @property
     def is_live(self) -> bool:
@@ -130,6 +132,17 @@ class Job:
         """Before the hello's rank takes it."""
         rank = self.ranks.get(hello.rank)
         self._is_outdated |= hello.stage != (rank.hello.stage if rank else None)
+
+    def remedy(self, rank: Rank, gpu: GpuReading | None) -> str:
+        """For running out of memory. The search takes many predictions, so it is made once."""
+        failure, capacity, expectation = rank.out_of_memory, rank.capacity_on(gpu), self.expectation
+        if failure is None or not capacity or expectation.prediction.peak is None:
+            return ""
+        if self._remedy is None or self._remedy[0] is not expectation:
+            if self.predictions and not self.predictions.take():
+                return ""
+            self._remedy = expectation, remedy(expectation.spec, capacity, failure)
+        return self._remedy[1]
 
     def configure(self, config: JobConfig) -> None:
         self._is_outdated |= config != self.config

@@ -15,20 +15,25 @@ from stepwatch.engine.state.checkpoints import Checkpoints
 from stepwatch.engine.state.names import Fits, Names, no_room
 from stepwatch.engine.state.slices import SliceIndex
 from stepwatch.engine.state.tally import Tally
+from stepwatch.engine.state.time_by_line import TimeByLine
 from stepwatch.engine.state.window import MAX_SLICES, MIN_SLICES, Window
 from stepwatch.model.choices import squashed
 from stepwatch.model.mesh import Coordinates
 from stepwatch.wire.limits import WARM_UP_STEPS
-from stepwatch.wire.messages import Bye, Heartbeat, Hello, Record, RefusedError, Step
+from stepwatch.wire.messages import Bye, Heartbeat, Hello, Memory, Record, RefusedError, Step
 
 Status = Literal["running", "finished", "terminated", "lost"]
 Pause = Literal["idle", "suspended"]
 _PAUSES: dict[str | None, Pause] = {"idle": "idle", "suspended": "suspended"}
 STEPS_IN_FLIGHT = 3  # that may arrive after the report of an error, though they came before it
 _NO_DEVICE_MEMORY = re.compile("CUDA (error: )?out of memory")
+_BACKEND = re.compile(r"Dist\w*Error|\bNCCL\b|\bgloo\b", re.IGNORECASE)
 _PEER_FAILED = re.compile(
-    r"Dist\w*Error|Connection\w*Error|BrokenPipe|\bNCCL\b|\bgloo\b|by (remote )?peer", re.IGNORECASE
+    rf"{_BACKEND.pattern}|Connection\w*Error|BrokenPipe|by (remote )?peer", re.IGNORECASE
 )
+_TIMED_OUT = re.compile(r"timed? ?out", re.IGNORECASE)
+STILL_SECONDS = 1.5
+ENDING_SECONDS = 10.0  # that a rank may take to end, after the error that broke its wait
 _BARE_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 
 
@@ -58,6 +63,9 @@ class OutOfMemory:
     after_steps: int
     peak_bytes: float | None
     was_fatal: bool = False
+    request_bytes: float | None = None
+    allocated_bytes: float | None = None
+    reserved_bytes: float | None = None
 
 
 class Rank:
@@ -75,7 +83,7 @@ class Rank:
         self.is_folded = False
         self.run_number = 0  # rises with each new run under this name
         self._names = Names(hello.job)
-        self._heartbeat_bytes = 0
+        self._heartbeat_bytes = self._lines_bytes = 0
         self._begin_attempt(hello, now, timestamp)
         self._begin_run()
 
@@ -94,6 +102,9 @@ class Rank:
         self.window = Window(self._names, self._affordable_slices)
         self.checkpoints = Checkpoints()
         self.heartbeat = Heartbeat()
+        self.stood_still: Heartbeat | None = None  # the last that did, since its last step
+        self._stood_still_at = -math.inf
+        self.lines = TimeByLine()
         self.step_number: int | None = None
         self.began_at = self.moved_at = now  # a record, or a turn of phase, is movement
         self.heartbeat_at: float | None = None
@@ -126,10 +137,35 @@ class Rank:
         error, message = self.bye.error, self.bye.error_message
         if message is None and error == "RuntimeError":  # as gloo raises for a dead peer
             return True
+        if self.bye.crash:  # NCCL's watchdog aborts
+            return self.bye.crash == "SIGABRT" and bool(self.stood_still and self.stood_still.waiting)
         first_line = (message or "").partition("\n")[0]
         if "cuda error" in first_line.lower():  # its own, even when NCCL is the first to meet it
             return False
+        if self.bye.phase == "data" and not _BACKEND.search(f"{error} {first_line}"):
+            return False  # the other end was a loader's worker, or storage
         return _PEER_FAILED.search(f"{error} {first_line}") is not None
+
+    @property
+    def has_timed_out(self) -> bool:
+        """Whether it ended because its wait for other ranks lasted too long."""
+        is_timeout = self.bye.crash or _TIMED_OUT.search(self.bye.error_message or "")
+        return bool(is_timeout and self.stood_still and self.may_echo_a_peer)
+
+    @property
+    def phase(self) -> str | None:
+        """The last heartbeat of a rank that was moving does not tell where it ended."""
+        if self.status == "running" or (self.stood_still and not self.bye.phase):
+            return self.heartbeat.working_phase
+        return self.bye.phase
+
+    def alive_until(self, now: float) -> float:
+        return now if self.status == "running" else min(now, self.changed_at)
+
+    def still_seconds(self, now: float) -> float:
+        if self.status != "running" and self.stood_still:
+            return self.stood_still.still_seconds or 0.0
+        return self.alive_until(now) - self.moved_at
 
     @property
     def footprint_bytes(self) -> int:
@@ -139,6 +175,7 @@ class Rank:
         size += names.bytes + budget.TALLIES * names.tally_bytes
         labels = hello.gpu, hello.host, hello.pod, hello.namespace, hello.launch, hello.run, hello.gpu_model
         size += budget.SCRAPE_COPIES * sum(map(budget.text_bytes, (*labels, self.bye.error_message)))
+        size += budget.stack_bytes(self.bye.stack) + budget.groups_bytes(self.bye.groups) + self._lines_bytes
         return size if self.is_folded else size + budget.UNFOLDED_BYTES + MIN_SLICES * names.slice_bytes
 
     @property
@@ -218,28 +255,57 @@ class Rank:
             self.set_pause(None, now)
         if step.steps:
             self.step_number, self.stepped_at, self.last_step_timestamp = step.step, now, timestamp
+            self.stood_still = None
             if self.may_be_new_run:
                 self._decide_run()
         if step.phases and step.phases.get("checkpoint"):
             self.checkpoints.add(steps_before, step.phases["checkpoint"], attempt.seconds)
         if step.memory and step.memory.out_of_memory:
-            self._note_out_of_memory(now)
+            self.out_of_memory = self._out_of_memory(now, step.memory)
         return refusal
 
-    def beat(self, heartbeat: Heartbeat, now: float, fits: Fits) -> RefusedError | None:
+    def beat(
+        self, heartbeat: Heartbeat, now: float, window_seconds: float, fits: Fits
+    ) -> RefusedError | None:
         """Returns what had to be left out of the heartbeat, if anything."""
+        refusal = self._make_room_for(heartbeat, fits)
+        if heartbeat.last:
+            self.heartbeat = structs.replace(self.heartbeat, groups=heartbeat.groups, batches=None)
+            return refusal
+        if heartbeat.profile:
+            self.lines.add(heartbeat.profile, window_seconds / 2)
+            heartbeat.profile = None
+        if (heartbeat.still_seconds or 0) > STILL_SECONDS and not self._is_ending(heartbeat, now):
+            self.stood_still, self._stood_still_at = heartbeat, now
         self.heartbeat, self.heartbeat_at = heartbeat, now
         self.set_pause(_PAUSES.get(heartbeat.phase), now)
         if heartbeat.still_seconds is not None:  # it may reach back to before this daemon started
             self.moved_at = max(now - heartbeat.still_seconds, self.reported_at or -math.inf, self.resumed_at)
-        before = self._heartbeat_bytes
-        size = sum(
-            2 * budget.series_bytes(self.hello.job, g.group, g.op or "") for g in heartbeat.groups or ()
+        return refusal
+
+    def _is_ending(self, heartbeat: Heartbeat, now: float) -> bool:
+        """After a timeout, a rank's exit handlers may stand still too. That must not hide the wait."""
+        before = self.stood_still
+        return bool(
+            before
+            and before.waiting
+            and not heartbeat.waiting
+            and now - self._stood_still_at < ENDING_SECONDS
         )
-        if size > before:
-            self._heartbeat_bytes = size
+
+    def _make_room_for(self, heartbeat: Heartbeat, fits: Fits) -> RefusedError | None:
+        before = self._heartbeat_bytes, self._lines_bytes
+        sizes = (
+            max(before[0], budget.heartbeat_bytes(self.hello.job, heartbeat)),
+            max(before[1], budget.lines_bytes(heartbeat.profile)),
+        )
+        if sizes != before:
+            self._heartbeat_bytes, self._lines_bytes = sizes
             if not fits():
-                self._heartbeat_bytes, heartbeat.groups = before, None
+                self._heartbeat_bytes, self._lines_bytes = before
+                heartbeat.groups = heartbeat.stack = heartbeat.workers = heartbeat.links = (
+                    heartbeat.profile
+                ) = None
                 return no_room()
         return None
 
@@ -257,19 +323,28 @@ class Rank:
         self.peer, self.changed_at, self.changed_timestamp = None, now, timestamp
         self.bye = said = bye or Bye()
         self.set_pause(None, now)
+        if (self.heartbeat_at or now) - self._stood_still_at > ENDING_SECONDS:
+            self.stood_still = None
+        if self.stood_still and (self.may_echo_a_peer or not (said.error or said.groups)):
+            self.heartbeat = self.stood_still
+        elif said.groups:
+            self.heartbeat = structs.replace(
+                self.heartbeat, groups=said.groups, batches=said.batches, out_of_batches=said.out_of_batches
+            )
         if said.signal or (follows_a_signal and self.may_echo_a_peer):
             self.status = "terminated"
             return
         self.status = "finished" if bye and not self.told_of_error else "lost"
-        if "outofmemory" in squashed(said.error or "") or _NO_DEVICE_MEMORY.match(said.error_message or ""):
-            self._note_out_of_memory(now)
         failure = self.out_of_memory
-        if (
+        is_recent = (
             failure
             and failure.at >= self.began_at
             and self.attempt.steps - failure.after_steps <= STEPS_IN_FLIGHT
-        ):
+        )
+        if failure and is_recent:
             self.out_of_memory = replace(failure, was_fatal=True)
+        elif "outofmemory" in squashed(said.error or "") or _NO_DEVICE_MEMORY.match(said.error_message or ""):
+            self.out_of_memory = replace(self._out_of_memory(now, Memory()), was_fatal=True)
 
     def fit_window(self) -> None:
         self.window.limit_to(self._affordable_slices)
@@ -301,8 +376,9 @@ class Rank:
         else:
             self._begin_run()
 
-    def _note_out_of_memory(self, now: float) -> None:
-        self.out_of_memory = OutOfMemory(now, self.attempt.steps, self.attempt.peaks.get("peak_allocated"))
+    def _out_of_memory(self, now: float, memory: Memory) -> OutOfMemory:
+        sizes = memory.failed_request, memory.allocated_at_failure, memory.reserved_at_failure
+        return OutOfMemory(now, self.attempt.steps, self.attempt.peaks.get("peak_allocated"), False, *sizes)
 
     def _restart(self, hello: Hello, now: float, timestamp: float) -> None:
         self.settle_accounts()

@@ -16,6 +16,7 @@ def _alone(rule: Callable[[RankFacts], Finding | None]) -> RankRule:
 
 JOB_RULES: dict[Cause, JobRule] = {
     "hang": stalls.hangs,
+    "stall": stalls.stalls,
     "rank_lost": lost.lost_ranks,
     "straggler": peers.stragglers,
     "stage_imbalance": balance.stage_imbalance,

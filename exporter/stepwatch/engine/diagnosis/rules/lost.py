@@ -1,25 +1,40 @@
 """A rank is gone, and which of several went first."""
 
 import math
+from collections.abc import Iterable
 
 from stepwatch.engine.diagnosis import wording
+from stepwatch.engine.diagnosis.disagreement import UNEVEN_ADVICE, disagreement_among, uneven_batches
 from stepwatch.engine.diagnosis.facts import JobFacts, RankFacts
 from stepwatch.engine.diagnosis.finding import Finding
+from stepwatch.engine.diagnosis.stack_groups import stack_of
 from stepwatch.engine.state.rank import Rank
 
 # The daemon reads each socket in turn, so it may see ends that are close together in the wrong order.
 OWN_ERROR_LEAD_SECONDS = 1.0
 ECHO_LAG_SECONDS = 5.0
+_MEMORY_ADVICE = "Give the job more host memory, or use fewer loader workers and a smaller prefetch_factor."
 
 
 def lost_ranks(job: JobFacts) -> dict[int, Finding]:
     lost = [facts for facts in job.all_ranks.values() if facts.rank.status == "lost"]
     if not lost:
         return {}
-    first = min((facts.rank for facts in lost), key=_likely_end)
-    terminated = (facts.rank for facts in job.ranks.values() if facts.rank.status == "terminated")
-    signalled_at = min((rank.changed_at for rank in terminated), default=math.inf)
-    return {facts.rank.number: _finding(facts, first, signalled_at) for facts in lost}
+    first = first_to_fail(facts.rank for facts in lost)
+    ranks = [facts.rank for facts in job.ranks.values()]
+    signalled_at = min((rank.changed_at for rank in ranks if rank.status == "terminated"), default=math.inf)
+    cause, advice = "", _advice(first, signalled_at)
+    if first.may_echo_a_peer or first.bye.crash == "SIGABRT":  # as the backend fails when ranks disagree
+        if found := disagreement_among(ranks):
+            cause, advice = f"{found.evidence} {uneven_batches(ranks)}".strip(), found.advice
+            first = next((rank for rank in found.odd_ranks if rank.status == "lost"), first)
+        elif any(rank.status == "finished" for rank in ranks) and (cause := uneven_batches(ranks)):
+            advice = UNEVEN_ADVICE
+    return {facts.rank.number: _finding(facts, first, cause, advice, signalled_at) for facts in lost}
+
+
+def first_to_fail(lost: Iterable[Rank]) -> Rank:
+    return min(lost, key=_likely_end)
 
 
 def _likely_end(rank: Rank) -> float:
@@ -28,24 +43,35 @@ def _likely_end(rank: Rank) -> float:
     return rank.changed_at + (ECHO_LAG_SECONDS if rank.may_echo_a_peer else -OWN_ERROR_LEAD_SECONDS)
 
 
-def _finding(facts: RankFacts, first: Rank, signalled_at: float) -> Finding:
-    rank = facts.rank
-    evidence = f"{_how(rank)}{wording.place(rank)}."
-    if rank.bye.error_message:
-        evidence += f' It said: "{" ".join(rank.bye.error_message.split())}"'
+def _finding(facts: RankFacts, first: Rank, cause: str, advice: str, signalled_at: float) -> Finding:
+    rank, is_follower = facts.rank, False
+    stack = rank.bye.stack or (stack_of(rank) if rank.stood_still and not rank.bye.error else ())
+    sentences = [f"{_how(rank)}{wording.place(rank)}{wording.where(stack)}."]
+    if rank.bye.error_message and facts.config.show_stacks:
+        sentences.append(f'It said: "{" ".join(rank.bye.error_message.split())}"')
+    if rank.bye.worker_crash:
+        sentences.append(f"That worker was killed by {rank.bye.worker_crash}.")
+    if rank.bye.oom_kills and not rank.bye.crash:
+        sentences.append("The kernel's OOM killer had just killed a process in its cgroup.")
     if (hung := facts.ended_in_hang_of) is not None:
+        sentences.append(f"The job was hanging by then, on rank {hung}.")
         advice = f"Start with the hang on rank {hung}: a timeout or a person probably ended the job for it."
-        return Finding("rank_lost", f"{evidence} The job was hanging by then.", advice)
-    if rank is not first and (
-        rank.told_of_error or first.told_of_error or rank.changed_at > first.changed_at
-    ):
-        advice = f"Start with rank {first.number}: this one probably followed it."
-        return Finding("rank_lost", f"{evidence} Rank {first.number} went first.", advice, is_follower=True)
-    return Finding("rank_lost", evidence, _advice(rank, signalled_at))
+    elif rank is first:
+        sentences.append(cause)
+    elif rank.told_of_error or first.told_of_error or rank.changed_at > first.changed_at:
+        sentences.append(cause or f"Rank {first.number} went first.")
+        advice, is_follower = f"Start with rank {first.number}: this one probably followed it.", True
+    else:
+        advice = _advice(rank, signalled_at)
+    return Finding(
+        "rank_lost", " ".join(filter(None, sentences)), advice, is_follower=is_follower, stack=stack
+    )
 
 
 def _how(rank: Rank) -> str:
     bye = rank.bye
+    if bye.crash:
+        return "The kernel's OOM killer killed it" if bye.oom_kills else f"It was killed by {bye.crash}"
     if not rank.told_of_error:
         return "Its connection closed with no goodbye"
     if bye.exit_code and bye.error in (None, "SystemExit"):
@@ -54,13 +80,18 @@ def _how(rank: Rank) -> str:
 
 
 def _advice(rank: Rank, signalled_at: float) -> str:
+    bye, message = rank.bye, rank.bye.error_message or ""
+    if bye.oom_kills:
+        return _MEMORY_ADVICE
     if not rank.told_of_error:
         if rank.changed_at > signalled_at + OWN_ERROR_LEAD_SECONDS:
             return "Its peers were terminated before it, so it was probably killed for not stopping in time."
-        return "Something killed it: look in dmesg for the kernel's OOM killer, and in the scheduler's log."
-    if (rank.bye.error_message or "").startswith("CUDA error"):
+        return "A SIGKILL or os._exit ended it: look in the scheduler's log and the kernel's."
+    if message.startswith("CUDA error"):
         return (
             "Look in dmesg for an XID. CUDA reports errors late, so run it again with "
             "CUDA_LAUNCH_BLOCKING=1 to find the kernel."
         )
-    return "Read the end of its log."
+    if "SIGBUS" in (bye.crash, bye.worker_crash) or "Bus error" in message:
+        return "A full /dev/shm causes that: make it larger, or use fewer loader workers."
+    return "Start at that line, and read the end of its log." if bye.stack else "Read the end of its log."

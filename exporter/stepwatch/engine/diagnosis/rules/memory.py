@@ -3,6 +3,7 @@
 import itertools
 import statistics
 
+from stepwatch.engine.diagnosis import wording
 from stepwatch.engine.diagnosis.facts import RankFacts
 from stepwatch.engine.diagnosis.finding import Finding
 from stepwatch.engine.diagnosis.history import Floor, floors_of
@@ -132,9 +133,14 @@ def out_of_memory(facts: RankFacts) -> Finding | None:
         return None
     ending = ", and the process ended" if failure.was_fatal else ""
     peak = f" Tensors had peaked at {size(failure.peak_bytes)}." if failure.peak_bytes else ""
-    return Finding(
-        "out_of_memory", f"An allocation failed {duration(age)} ago{ending}.{peak}", _SHRINK_ADVICE
-    )
+    if failure.allocated_bytes is not None and failure.reserved_bytes is not None:
+        peak = f" Tensors held {size(failure.allocated_bytes)}, of {size(failure.reserved_bytes)} reserved."
+    if predicted := facts.expectation.prediction.peak:
+        peak += f" The predicted peak was {size(predicted.allocated_bytes)}."
+    request = f" of {size(failure.request_bytes)}" if failure.request_bytes else ""
+    stack = (facts.rank.bye.stack or ()) if failure.was_fatal else ()
+    evidence = f"An allocation{request} failed {duration(age)} ago{wording.where(stack)}{ending}.{peak}"
+    return Finding("out_of_memory", evidence, facts.remedy or _SHRINK_ADVICE, is_certain=True, stack=stack)
 
 
 def _retries(use: MemoryUse) -> str:

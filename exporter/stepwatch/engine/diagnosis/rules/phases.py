@@ -16,10 +16,7 @@ LOADER_ADVICE = (
 COLLECTOR_ADVICE = (
     "Call gc.freeze() after set-up, or gc.disable() and then gc.collect() at the same step on every rank."
 )
-_SCRIPT_ADVICE = (
-    "See what it does with `py-spy top`. Move the fetching of batches into a DataLoader with workers, "
-    "and log less often."
-)
+_SCRIPT_ADVICE = "Move the fetching of batches into a DataLoader with workers, and log less often."
 ENOUGH_TO_COMPARE = 5  # slices
 JITTERS = 3  # by which steps of random length may be slower for a while
 
@@ -118,7 +115,7 @@ def slowdown(facts: RankFacts, job: JobFacts) -> Finding | None:
         return None
     grown = max(latest.phases, key=lambda phase: latest.phases[phase] - usual.phases.get(phase, 0.0))
     limits = _limits(facts.config.thresholds)
-    waits_are_explained = not job.is_whole or bool(job.found - {"hang", "rank_lost"} or job.in_turn)
+    waits_are_explained = not job.is_whole or bool(job.found - {"hang", "stall", "rank_lost"} or job.in_turn)
     if (
         "straggler" in facts.found
         or facts.found.keys() & {"throttled", "stage_imbalance", "uneven_work", *job.in_turn}

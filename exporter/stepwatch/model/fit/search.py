@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from stepwatch.model.choices import HYBRID_SHARDINGS
+from stepwatch.model.fit.trials import Keys, Trial, Trials, varied
 from stepwatch.model.job import JobSpec
 from stepwatch.model.state import model_state_bytes
-from stepwatch.planning.trials import Keys, Trial, Trials, varied
 
 MAX_MICRO_BATCH = 65_536
 MAX_GPUS = 4096

@@ -3,8 +3,8 @@
 import bisect
 from dataclasses import dataclass
 
-from stepwatch.planning.levers import Lever, levers_for
-from stepwatch.planning.trials import Keys, Trial, Trials
+from stepwatch.model.fit.levers import Lever, levers_for
+from stepwatch.model.fit.trials import Keys, Trial, Trials
 
 MAX_CHANGES = 5
 # Combinations are also sought for people who cannot pay in one of these ways.

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from stepwatch.model.choices import HYBRID_SHARDINGS
+from stepwatch.model.fit.search import MAX_GPUS, fully_sharded
+from stepwatch.model.fit.trials import Keys
 from stepwatch.model.job import JobSpec
-from stepwatch.planning.search import MAX_GPUS, fully_sharded
-from stepwatch.planning.trials import Keys
 
 SMALL_BUCKET = 50_000_000
 LORA_RANK = 16

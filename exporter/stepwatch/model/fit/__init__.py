@@ -1,0 +1,1 @@
+"""Searches over a job's keys for what fits a GPU."""
