@@ -10,7 +10,7 @@ require_module("accelerate")
 
 import torch.distributed as dist
 from accelerate import ParallelismConfig
-from torch import nn
+from torch import nn, optim
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import Shard, distribute_tensor
@@ -22,6 +22,8 @@ from stepwatch.client.pytorch.description import describe_job, meshes
 from stepwatch.client.pytorch.description.place import coordinates
 from stepwatch.client.pytorch.description.subject import Seen, Subject
 from stepwatch.client.pytorch.description.weights import stage_counts
+from stepwatch.config.resolve import resolve_job
+from stepwatch.model.state import model_state_bytes
 
 PARAMETERS = 16 * 16 + 16
 
@@ -79,6 +81,8 @@ def test_experts_are_no_tensor_axis():
     model, mesh = nn.Linear(16, 16), mesh_of(edp=4, ep=4)
     model.weight = nn.Parameter(distribute_tensor(model.weight, mesh["ep"], [Shard(0)], src_data_rank=None))
     assert found(model) == ({"data": (13, None), "expert": (1, 4)}, PARAMETERS)
+    spec = resolve_job("job", {"world_size": 16, "sharding": "no_shard"}, None, describe_job(model), [])
+    assert model_state_bytes(spec) is None
 
 
 def test_the_parallelism_config_of_accelerate():
@@ -97,6 +101,12 @@ def test_layers_split_by_hand_have_a_place_and_no_known_size():
 def test_the_mesh_of_an_inference_engine_is_not_that_of_training():
     named = meshes.named_axes(mesh_of(dp=4, tp=4))
     assert found(fully_shard(nn.Linear(16, 16)), named_axes=named) == ({"data": (13, None)}, PARAMETERS)
+
+
+def test_stages_that_share_a_rank_and_an_optimizer_count_once():
+    stages = [nn.Linear(16, 16), nn.Linear(16, 16)]
+    optimizer = optim.SGD(nn.ModuleList(stages).parameters())
+    assert describe_job(stages[0], optimizer, seen=Seen(stages, [13]))["parameters"] == 2 * PARAMETERS
 
 
 def test_a_layout_that_nothing_explains_gives_no_place():

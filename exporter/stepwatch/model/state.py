@@ -28,6 +28,8 @@ def model_state_bytes(spec: JobSpec) -> int | None:
     config = fsdp_config(spec)
     if config is None or spec.parameters is None or spec.trainable_parameters is None:
         return None
+    if spec.expert_parallel > 1 and spec.sharding != "full_shard":
+        return None  # experts are divided and the rest is not, in shares that a count does not tell
     others = spec.other_models.state_bytes if spec.other_models else 0
     if others is None:
         return None

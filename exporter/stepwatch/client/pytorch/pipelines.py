@@ -72,7 +72,9 @@ class Pipelines:
 
     def batch_of(self, module: Any, tensor: Any, positions: Any, batch: Batch | None) -> Batch | None:
         """What a module's call adds to the step. `tensor` is its main input, and `batch` what that shows."""
-        if module is not self.stages[0]():
+        if (first := self.stages[0]()) is None:  # the script has moved on to another model
+            return batch
+        if module is not first:
             is_later = self._is_fed_activations or any(module is stage() for stage in self.stages)
             return None if is_later else batch
         tokens = batch[1] if batch and batch[2] else None

@@ -72,7 +72,10 @@ def _of_deepspeed(engine: Any) -> Groups:
         if engine.grid.slice_parallel_size > 1:
             found["tensor"] = ranks_of(engine.grid.get_slice_parallel_group())
     elif engine.mp_world_size > 1:
-        found["tensor"] = ranks_of(known._get_model_parallel_group())
+        names = ("get_tensor_model_parallel_group", "get_slice_parallel_group", "get_model_parallel_group")
+        found["tensor"] = ranks_of(
+            next(getattr(known.mpu, name) for name in names if hasattr(known.mpu, name))()
+        )
     if getattr(engine, "sequence_parallel_size", 1) > 1:
         found["context"] = ranks_of(engine.seq_parallel_group)
     if engine.has_moe_layers:

@@ -90,7 +90,7 @@ def trained_elsewhere(subject: Subject) -> list[Any]:
     if subject.optimizer is None or subject.engine or subject.fsdp1_units or subject.fsdp2_states:
         return []
     updated = {id(tensor): tensor for group in subject.optimizer.param_groups for tensor in group["params"]}
-    own = {id(tensor): tensor for tensor in subject.model.parameters()}
+    own = {id(tensor): tensor for tensor in subject.tensors}
     # An optimizer that lacks some of the model's trained weights may hold master copies in their place.
     if any(tensor.requires_grad and key not in updated for key, tensor in own.items()):
         return []
