@@ -20,7 +20,7 @@ groups:
             $labels.training_job $labels.rank $labels.instance | query }}
             {{- with .Labels.phase }} in {{ . }}{{ end }} for {{ .Value | humanizeDuration }}{{ end }}
           description: >-
-            The other ranks wait for it. Take its stack with py-spy dump before you restart the job.
+            The other ranks wait for it. Run stepwatch status on its node for the line where it stands.
           runbook: docs/runbook.md#stepwatchhang
 
       - alert: StepwatchJobStalled
@@ -34,7 +34,7 @@ groups:
             hang in job {{ $labels.training_job }}: every rank in view has stood still for {{ $value |
             humanizeDuration }}, and none can be blamed
           description: >-
-            Look for a node that no longer reports, then for network errors in the job's log.
+            Run stepwatch report, which compares the ranks of all nodes. Then look for a node that no longer reports.
           runbook: docs/runbook.md#stepwatchjobstalled
 
       - alert: StepwatchOutOfMemory
@@ -94,6 +94,15 @@ groups:
           description: >-
             Run stepwatch status on its node, and see which of its phases is longer than its peers'.
           runbook: docs/runbook.md#stepwatchstraggler
+
+      - alert: StepwatchStall
+        expr: training_job_cause:stepwatch_finding:count{cause="stall"}
+        labels: {severity: warning}
+        annotations:
+          summary: *ranks
+          description: >-
+            The job has just stopped. Run stepwatch status on that node for the line where the rank stands.
+          runbook: docs/runbook.md#stepwatchstall
 
       - alert: StepwatchInputBound
         expr: training_job_cause:stepwatch_finding:count{cause="input_bound"}
@@ -161,7 +170,7 @@ groups:
         annotations:
           summary: *ranks
           description: >-
-            Much of each step is the script's own code, outside the model. See what it does with py-spy top.
+            Much of each step is the script's own code, outside the model. stepwatch status names the function.
           runbook: docs/runbook.md#stepwatchuntrackedtime
 
       - alert: StepwatchStageImbalance

@@ -379,7 +379,8 @@ groups:
           )
 
       # The strongest evidence that a job offers wins: behind and not waiting; named by its own daemon; not
-      # waiting while a peer waits or is silent; silent while all the others wait; behind.
+      # waiting while a peer waits or is silent; silent while all the others wait; behind, unless the ranks are
+      # in different operations, when it may be the innocent side of a deadlock.
       - record: rank:stepwatch_hung:verdict
         expr: |
           group by (training_job, rank, instance) (
@@ -400,7 +401,11 @@ groups:
               )
             )
             or on (training_job) (
-              rank:stepwatch_collectives_behind:max > 0 unless on (training_job) rank:stepwatch_rank_silent:running
+              rank:stepwatch_collectives_behind:max > 0
+              unless on (training_job) rank:stepwatch_rank_silent:running
+              unless on (training_job) count by (training_job, group) (
+                group by (training_job, group, op) (stepwatch_rank_last_collective_info)
+              ) > 1
             )
           )
 

@@ -233,3 +233,24 @@ tests:
         eval_time: 1m
         exp_samples:
           - {labels: '{training_job="j",rank="1",instance="b"}', value: 1}
+
+  - name: a rank that is behind in another operation may be the innocent side of a deadlock
+    interval: 1m
+    input_series:
+      - {series: 'stepwatch_rank_up{training_job="j",rank="0",instance="a"}', values: 1x2}
+      - {series: 'stepwatch_rank_stalled_seconds{training_job="j",rank="0",instance="a",phase="other"}', values: 400x2}
+      - {series: 'stepwatch_rank_waiting{training_job="j",rank="0",instance="a"}', values: 1x2}
+      - {series: 'stepwatch_rank_collectives_issued{training_job="j",rank="0",instance="a",group="all"}', values: 8x2}
+      - {series: 'stepwatch_rank_last_collective_info{training_job="j",rank="0",instance="a",group="all",op="barrier"}', values: 1x2}
+      - {series: 'stepwatch_rank_up{training_job="j",rank="1",instance="b"}', values: 1x2}
+      - {series: 'stepwatch_rank_stalled_seconds{training_job="j",rank="1",instance="b",phase="other"}', values: 400x2}
+      - {series: 'stepwatch_rank_waiting{training_job="j",rank="1",instance="b"}', values: 1x2}
+      - {series: 'stepwatch_rank_collectives_issued{training_job="j",rank="1",instance="b",group="all"}', values: 12x2}
+      - {series: 'stepwatch_rank_last_collective_info{training_job="j",rank="1",instance="b",group="all",op="all_reduce"}', values: 1x2}
+      - {series: 'stepwatch_world_size{training_job="j",instance="a"}', values: 2x2}
+    promql_expr_test:
+      - expr: 'count(rank:stepwatch_collectives_behind:max > 0)'
+        eval_time: 1m
+        exp_samples:
+          - {labels: '{}', value: 1}
+      - {expr: 'rank:stepwatch_hung:verdict', eval_time: 1m}

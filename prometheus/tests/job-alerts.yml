@@ -93,6 +93,18 @@ tests:
       - {alertname: StepwatchGpuFault, eval_time: 2m}
       - {alertname: StepwatchRankLost, eval_time: 2m}
 
+  - name: a stall warns at once, and ends when it becomes a hang
+    interval: 1m
+    input_series:
+      - {series: 'stepwatch_finding{training_job="j",rank="0",instance="a",cause="stall"}', values: 1 1 stale}
+    promql_expr_test:
+      - expr: 'count by (alertname, cause, severity) (ALERTS{alertstate="firing"})'
+        eval_time: 0m
+        exp_samples:
+          - {labels: '{alertname="StepwatchStall",cause="stall",severity="warning"}', value: 1}
+    alert_rule_test:
+      - {alertname: StepwatchStall, eval_time: 2m}
+
   - name: ranks lost to a known cause make one page
     interval: 1m
     input_series:
@@ -215,7 +227,7 @@ tests:
               summary: >-
                 hang in job j: rank 1 (b) has stopped in data for 6m 50s
               description: >-
-                The other ranks wait for it. Take its stack with py-spy dump before you restart the job.
+                The other ranks wait for it. Run stepwatch status on its node for the line where it stands.
               runbook: docs/runbook.md#stepwatchhang
 
   - name: a job that waits for a vanished node pages with no rank
@@ -236,5 +248,5 @@ tests:
               summary: >-
                 hang in job j: every rank in view has stood still for 6m 40s, and none can be blamed
               description: >-
-                Look for a node that no longer reports, then for network errors in the job's log.
+                Run stepwatch report, which compares the ranks of all nodes. Then look for a node that no longer reports.
               runbook: docs/runbook.md#stepwatchjobstalled

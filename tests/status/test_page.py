@@ -1,13 +1,18 @@
+import io
 import re
 import signal
 
 import pytest
 from pytest import approx
+from rich.console import Console
 
+from stepwatch.daemon.web.page import render_page
+from stepwatch.status import terminal
 from tests.support.browser import chromium
 from tests.support.daemon import fetch, hello, lines, step
 from tests.support.programs import require_module
 from tests.support.reports import HOSTILE, KNOWN_FLOP, dying, working
+from tests.support.simulation import Simulation
 
 require_module("playwright")
 from playwright.sync_api import expect  # noqa: E402
@@ -122,3 +127,22 @@ def test_it_follows_the_colour_scheme_under_a_strict_policy(daemon, visit):
     red = "Number(getComputedStyle(document.body).backgroundColor.match(/\\d+/)[0])"
     light, dark = (visit(daemon, color_scheme=scheme).evaluate(red) for scheme in ("light", "dark"))
     assert light > 200 > 50 > dark
+
+
+def test_a_stack_stays_text_in_every_view():
+    hostile = "<script>alert(1)</script>\x1b[2J[bold]"
+    stack = [
+        {"file": f"/home/{hostile}.py", "line": 7, "function": hostile},
+        {"file": "/env/site-packages/torch/serialization.py", "line": 9, "function": "load"},
+    ]
+    job = Simulation(2).train(30).wait(15, {0: {"waiting": True}, 1: {"waiting": False, "stack": stack}})
+    status = job.node.status()
+    page = render_page(status).decode()
+    assert "&lt;script&gt;alert(1)" in page
+    assert "<script>alert" not in page
+    console = Console(file=io.StringIO(), width=200)
+    console.print(terminal.view(status, 200))
+    shown = console.file.getvalue()
+    assert r"\x1b[2J[bold], inside torch/serialization.py:9 in load" in shown
+    assert "\x1b" not in shown + page
+    assert "alert" not in job.node.scrape().text

@@ -106,6 +106,9 @@ def test_each_fault_gets_its_finding_alone_and_in_every_view(start_demo, fault, 
     demo.read_until(f"{cause} on {named} of demo")
     assert [(f["cause"], f["rank"]) for f in demo.status()["findings"]] == [(cause, rank) for rank in ranks]
     assert f"{cause} on {named} of demo" in re.sub("<[^>]*>", "", demo.get("/"))
+    if fault == "hang":
+        assert re.search(r"faults\.py:\d+ in read_batch", demo.get("/"))
+        demo.read_until(r"Rank 2, process \d+ on .*\n +\S*faults\.py:\d+ in read_batch")
     assert demo.ctrl_c() == (0, "")
     assert set(re.findall(r"(?:WARNING|CRITICAL) (\w+)", demo.shown)) == {cause}
     report = demo.shown.partition("stepwatch summary: demo was terminated after")[2]

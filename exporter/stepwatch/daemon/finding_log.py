@@ -22,7 +22,14 @@ class FindingLog:
         for job, rank, finding in findings:
             key = job, rank, finding.cause
             if key not in self._active and (finding.is_active or key not in self._past):
-                log.warning("job %r rank %d: %s found: %.600r", *key, finding.evidence)
+                log.warning("job %r rank %d: %s found: %.1200r", *key, finding.evidence)
+                if finding.stack:
+                    frames = (
+                        f"{each.file}:{each.line} in {each.function}" for each in reversed(finding.stack)
+                    )
+                    log.warning(
+                        "job %r rank %d: %s stack, innermost first: %.3000r", *key, " < ".join(frames)
+                    )
                 self._active[key] = finding.held_seconds  # one found as its job ended goes at once
             if finding.is_active:
                 active[key] = finding.held_seconds

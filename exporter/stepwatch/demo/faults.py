@@ -24,14 +24,14 @@ class Fault:
         self._name = name if name == "input" or rank == size - 1 else None
         self._kept: list[memoryview] = []
 
-    def in_loader(self, step: int) -> None:
+    def read_batch(self, step: int) -> None:
         if self._name == "input":
             time.sleep(LOADER_DELAY_SECONDS)
         elif self._name == "hang" and step == HANG_AT_STEP:
             reading_end, _ = os.pipe()
             os.read(reading_end, 1)
 
-    def in_backward(self) -> None:
+    def delay_backward(self) -> None:
         if self._name == "straggler":
             time.sleep(BACKWARD_DELAY_SECONDS)
 

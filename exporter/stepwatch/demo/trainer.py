@@ -74,7 +74,7 @@ def train(rank: int, group: Group) -> None:
                     saved = model.forward(tokens)
                 with _paced(watch, "backward"):
                     model.backward(tokens, targets, saved)
-                    fault.in_backward()
+                    fault.delay_backward()
                 with watch.phase("communication"):
                     seconds = _all_reduce(model.gradients, exchange, rank, group)
                 with _paced(watch, "optimizer"):
@@ -97,7 +97,7 @@ def _paced(watch: Watch, phase: str) -> Iterator[None]:
 def _batches(rank: int, fault: Fault) -> Iterator[tuple[Tokens, Tokens]]:
     random = np.random.default_rng(rank)
     for step in itertools.count():
-        fault.in_loader(step)
+        fault.read_batch(step)
         tokens = random.integers(VOCABULARY, size=BATCH_TOKENS)
         yield tokens, (tokens * 7 + random.integers(3, size=BATCH_TOKENS)) % VOCABULARY
 

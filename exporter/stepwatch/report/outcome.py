@@ -67,6 +67,6 @@ def _latest_commands(commands: list[RunFile], ranks: list[RunFile]) -> list[RunF
 
 
 def _ending(file: RunFile) -> Outcome:
-    if file.bye is None:
+    if file.bye is None or file.bye.crash:
         return "lost"
     return "terminated" if file.bye.signal else "failed" if file.bye.error else "completed"

@@ -40,6 +40,8 @@ def ending(report: Report) -> str:
         return f"Rank {failed.rank}{_on_host(failed)} {jobs.failure(failed)}"
     if run.outcome == "terminated" and (signals := {str(rank.signal) for rank in ranks if rank.signal}):
         return f"It was sent {' and '.join(sorted(signals))}."
+    if run.outcome == "lost" and (killed := _first_to_fail(report)) and killed.signal:
+        return f"Rank {killed.rank}{_on_host(killed)} {jobs.failure(killed)}."
     if run.outcome == "lost" and (lost := [rank.rank for rank in ranks if rank.state == "lost"]):
         who = words.rank_list(lost).capitalize()
         return f"{who} stopped without a last word, as after SIGKILL or the loss of a node."

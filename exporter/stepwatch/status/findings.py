@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from stepwatch.status import words
 from stepwatch.status.document import Finding
+from stepwatch.status.stacks import ShownStack, shown_stacks
 
 MAX_GROUPS = 64
 
@@ -55,6 +56,10 @@ class FindingGroup:
         if not self.held:
             return f"at {words.moment(min(starts))}"
         return f"{self.held}, {words.period(min(starts), max(ends, default=None))}"
+
+    @property
+    def stacks(self) -> list[ShownStack]:
+        return shown_stacks(self.first, self.findings)
 
     @property
     def evidence_differs(self) -> bool:

@@ -244,6 +244,8 @@ def rank_note(rank: Rank, job: Job) -> str:
 
 def failure(rank: Rank) -> str:
     """In one line. Its finding has all of the message."""
+    if rank.signal:
+        return f"was killed by {rank.signal}"
     if rank.error in (None, "SystemExit") and rank.exit_code and not rank.error_message:
         return f"failed with exit code {rank.exit_code}"
     message = (rank.error_message or "").strip().partition("\n")[0]

@@ -91,6 +91,9 @@ def finding_parts(groups: list[FindingGroup]) -> Iterator[RenderableType]:
             plain(group.timing and f", {group.timing}", "dim"),
         )
         yield _indented(plain(words.prose(group.evidence)))
+        for stack in group.stacks:
+            yield _indented(plain(f"{stack.title}:", "dim"))
+            yield from (_indented(_indented(plain(line, "cyan"))) for line in stack.lines)
         yield _indented(plain(words.prose(f"Next: {first.advice}")))
     yield from _left_out(len(groups) - findings.MAX_GROUPS, "finding")
 

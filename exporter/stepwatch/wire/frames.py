@@ -15,10 +15,10 @@ _RUNTIME = re.compile(
 
 @functools.lru_cache(maxsize=4096)
 def origin_of(file: str) -> int:
-    """RUNTIME is Python and PyTorch themselves, and LIBRARY any other installed package."""
+    """RUNTIME is Python and PyTorch themselves, and LIBRARY any other installed package, or generated code."""
     if _RUNTIME.search(file):
         return RUNTIME
-    return LIBRARY if re.search(_PACKAGES, file) else OWN
+    return LIBRARY if re.search(_PACKAGES, file) or file == "<string>" else OWN
 
 
 def short_path(file: str) -> str:

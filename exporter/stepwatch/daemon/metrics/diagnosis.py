@@ -21,6 +21,11 @@ def _reached(rank: RankView) -> dict[str, float] | None:
     return {group.group: group.reached for group in groups or () if group.reached is not None}
 
 
+def _last_operations(rank: RankView) -> dict[tuple[str, str], float]:
+    groups = rank.heartbeat.groups if rank.is_stalled else None
+    return {(group.group, group.calls[-1].op): 1 for group in groups or () if group.calls}
+
+
 def _causes_by_rank(snapshot: Snapshot) -> list[tuple[tuple[str, ...], dict[str, float]]]:
     """A rank that never joined its job has a finding, and nothing else."""
     causes: dict[tuple[str, ...], dict[str, float]] = {}
@@ -73,6 +78,12 @@ DIAGNOSIS = Scope[RankView](
             "Those that a stalled rank's GPU has arrived at. In a hang, the culprit has fewest.",
             _reached,
             ("group",),
+        ),
+        Family(
+            "rank_last_collective_info",
+            "The last operation that a stalled rank has reached in a process group.",
+            _last_operations,
+            ("group", "op"),
         ),
     ),
 )

@@ -56,7 +56,10 @@ def groups_bytes(groups: list[Group] | None) -> int:
 
 
 def heartbeat_bytes(job: str, beat: Heartbeat) -> int:
-    size = sum(2 * series_bytes(job, group.group, group.op or "") for group in beat.groups or ())
+    size = sum(
+        (3 if group.calls else 2) * series_bytes(job, group.group, group.op or "")
+        for group in beat.groups or ()
+    )
     places = stack_bytes(beat.stack) + groups_bytes(beat.groups)
     if beat.workers or beat.links:
         places += sum(stack_bytes(worker.stack) for worker in beat.workers or ())
