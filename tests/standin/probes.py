@@ -18,6 +18,7 @@ COUNTS = (
     "contexts",
 )
 TO_HOST, BYTE = 2, 1
+MAJOR, MINOR, MULTIPROCESSORS = 75, 76, 16
 
 
 class UniqueId(ctypes.Structure):
@@ -101,6 +102,34 @@ def running_ahead():
     busy = cuda.cudaEventQuery(event)
     cuda.standin_break(700)
     return [busy, cuda.cudaEventQuery(event), cuda.cudaDeviceSynchronize()]
+
+
+def card():
+    properties, value = ctypes.create_string_buffer(4096), c_int()
+    cuda.cudaGetDeviceProperties(properties, 0)
+    described = [properties.value.decode()]
+    for attribute in (MAJOR, MINOR, MULTIPROCESSORS):
+        cuda.cuDeviceGetAttribute(byref(value), attribute, 0)
+        described.append(value.value)
+    return described
+
+
+def overdraw():
+    """Asks for 600 bytes four times, and frees them, on a card of which 100 are held outside."""
+    cuda.standin_set_outside_bytes(ctypes.c_long(100))
+    pointers = [c_void_p() for _ in range(4)]
+    errors = [cuda.cudaMalloc(byref(pointer), c_size_t(600)) for pointer in pointers]
+    for pointer in pointers:
+        cuda.cudaFree(pointer)
+    return [errors, cuda.standin_count(b"overdraft_bytes")]
+
+
+def split():
+    parent, child, rank = c_void_p(), c_void_p(), c_int()
+    cuda.ncclCommInitRank(byref(parent), 64, UniqueId(b"test"), 11)
+    cuda.ncclCommSplit(parent, 1, 3, byref(child), None)
+    cuda.ncclCommUserRank(child, byref(rank))
+    return rank.value
 
 
 def two_ranks(rank):

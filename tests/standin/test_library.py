@@ -9,8 +9,11 @@ from pathlib import Path
 
 import pytest
 
+from stepwatch.model.hardware import GPUS, find_gpu
+from stepwatch.standin import card_of
 from tests.support.standin import standin_environment
 
+NO_MEMORY = 2
 NOT_READY, ILLEGAL_ADDRESS, UNSUPPORTED_IN_CAPTURE, CAPTURE_INVALIDATED, CAPTURED_EVENT = (
     600,
     700,
@@ -22,9 +25,32 @@ NOT_READY, ILLEGAL_ADDRESS, UNSUPPORTED_IN_CAPTURE, CAPTURE_INVALIDATED, CAPTURE
 
 @pytest.fixture
 def probe(folder):
-    env = {**os.environ, **standin_environment(folder)}
-    command = [sys.executable, Path(__file__).with_name("probes.py")]
-    return lambda *arguments: json.loads(subprocess.check_output([*command, *arguments], env=env, timeout=60))
+    def run(*arguments, **settings):
+        env = {**os.environ, **standin_environment(folder, **settings), "STANDIN_DIR": str(folder)}
+        command = [sys.executable, Path(__file__).with_name("probes.py"), *arguments]
+        return json.loads(subprocess.check_output(command, env=env, timeout=60))
+
+    return run
+
+
+def test_every_known_gpu_has_a_card_whose_name_leads_back_to_it():
+    for gpu in GPUS:
+        card = card_of(gpu.name)
+        assert find_gpu(card.name) == gpu
+        assert (card.major >= 8) == gpu.has_bf16
+
+
+def test_the_runtime_and_the_driver_describe_the_chosen_card(probe):
+    assert probe("card", card=card_of("l40s")) == ["NVIDIA L40S", 8, 9, 142]
+
+
+def test_an_overdraft_is_granted_at_the_second_asking(probe):
+    assert probe("overdraw", memory_bytes=1000) == [[0, NO_MEMORY, NO_MEMORY, NO_MEMORY], 0]
+    assert probe("overdraw", memory_bytes=1000, overdraft=True) == [[0, NO_MEMORY, 0, NO_MEMORY], 300]
+
+
+def test_a_rank_that_is_alone_splits_without_its_peers(probe):
+    assert probe("split", alone=True) == 3
 
 
 def test_each_call_is_counted(probe):

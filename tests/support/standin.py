@@ -19,7 +19,7 @@ def _library():
 
 
 def standin_environment(folder, **settings):
-    """Variables for `run_job` and `running_job`. The settings are `gpus`, `memory_bytes`, `pace` and `alone`.
+    """Variables for `run_job` and `running_job`. The settings are those of `standin.environment`.
 
     Card N has the UUID of the NVML stand-in's card N.
     """

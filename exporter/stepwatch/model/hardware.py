@@ -90,7 +90,7 @@ GPUS = (
 
 
 # Of cards that MIG can divide, from published specifications and device queries. NVML does not give these.
-_MULTIPROCESSORS = {
+MULTIPROCESSORS = {
     **dict.fromkeys(("A100 40GB", "A100 80GB"), 108),
     **dict.fromkeys(("H100 80GB", "H200", "GH200 96GB", "GH200 144GB"), 132),
     **dict.fromkeys(("RTX PRO 6000", "RTX PRO 6000 Max-Q"), 188),
@@ -108,7 +108,7 @@ def find_gpu(name: str) -> Gpu | None:
 def share_of_card(model_name: str, multiprocessors: int | None) -> float | None:
     """How much of the card's peak a MIG slice with that many multiprocessors has."""
     gpu = find_gpu(model_name)
-    total = _MULTIPROCESSORS.get(gpu.name) if gpu else None
+    total = MULTIPROCESSORS.get(gpu.name) if gpu else None
     return multiprocessors / total if multiprocessors and total and multiprocessors <= total else None
 
 

@@ -6,6 +6,7 @@ nothing, but work keeps its order and takes time. Those times are no estimate of
 """
 
 from stepwatch.standin.build import BuildError, MissingHeaders, build_library
+from stepwatch.standin.cards import Card, card_of
 from stepwatch.standin.variables import environment
 
-__all__ = ["BuildError", "MissingHeaders", "build_library", "environment"]
+__all__ = ["BuildError", "Card", "MissingHeaders", "build_library", "card_of", "environment"]

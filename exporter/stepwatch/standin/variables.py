@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+from stepwatch.standin.cards import H100, Card
+
 H100_BYTES = 85_520_809_984
 
 
@@ -14,12 +16,15 @@ def environment(
     memory_bytes: int = H100_BYTES,
     pace: float = 1.0,
     alone: bool = False,
+    card: Card = H100,
+    overdraft: bool = False,
 ) -> dict[str, str]:
     """What to add to this process's variables.
 
     Ranks meet through files in `folder`, which the caller makes and removes. `pace` multiplies the time that
     all work takes, so at 0 it takes none. With `alone`, collectives wait for nobody, and one process can play
-    any rank of any world.
+    any rank of any world. With `overdraft`, an allocation past the card's memory fails once, which makes
+    PyTorch empty its cache, and is granted when it is asked for again.
     """
     return {
         "LD_PRELOAD": os.pathsep.join(filter(None, [str(library), os.environ.get("LD_PRELOAD")])),
@@ -29,6 +34,11 @@ def environment(
         "STANDIN_BYTES": str(memory_bytes),
         "STANDIN_PACE": str(pace),
         "STANDIN_ALONE": str(int(alone)),
+        "STANDIN_OVERDRAFT": str(int(overdraft)),
+        "STANDIN_NAME": card.name,
+        "STANDIN_MAJOR": str(card.major),
+        "STANDIN_MINOR": str(card.minor),
+        "STANDIN_MULTIPROCESSORS": str(card.multiprocessors),
         "TRITON_LIBCUDA_PATH": str(library.parent),
         "TORCH_CUDNN_SDPA_DEPRIORITIZED": "1",  # there is no cuDNN, so attention takes the flash kernel
         "NCCL_SOCKET_IFNAME": "lo",

@@ -19,6 +19,12 @@ void standin_slow(double factor) { slowness = factor; }
 // Every later call fails with that CUDA error, as after an illegal access (700) or an assert (710).
 void standin_break(int error) { fatal_error = (cudaError_t)error; }
 
+// How much of each card is held outside PyTorch's allocator from now on.
+void standin_set_outside_bytes(long bytes) {
+  Lock lock(state_mutex);
+  outside_bytes = bytes;
+}
+
 // Gives -1 for a name that it does not know.
 long standin_count(const char* what) {
   Lock lock(state_mutex);
@@ -29,6 +35,7 @@ long standin_count(const char* what) {
       {"host_allocations", counts.host_allocations},
       {"launches", counts.launches},  // kernels, collectives and replays of graphs
       {"copies", counts.copies},
+      {"overdraft_bytes", counts.overdraft_bytes},  // the most by which a card was ever exceeded
       {"contexts", contexts.size()},
   };
   auto found = known.find(what);

@@ -1,7 +1,8 @@
-// The cards, each described as an 80 GB H100, and the runtime's errors.
+// The cards, and the runtime's errors.
 #include <cstdio>
 #include <sstream>
 
+#include "card.h"
 #include "queue.h"
 
 using namespace standin;
@@ -64,26 +65,27 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   int card = card_of(device);
   if (card < 0) return fail(cudaErrorInvalidDevice);
   cudaDeviceProp& p = *properties = {};
-  strcpy(p.name, "NVIDIA H100 80GB HBM3");
+  snprintf(p.name, sizeof p.name, "%s", card_name());
   // Card 12 is 11111111-2222-3333-4444-000000000012.
   memcpy(p.uuid.bytes, "\x11\x11\x11\x11\x22\x22\x33\x33\x44\x44", 10);
   p.uuid.bytes[15] = card / 10 * 16 + card % 10;
   p.pciBusID = card;
   p.totalGlobalMem = CAPACITY;
-  p.major = 9;
-  p.multiProcessorCount = 132;
+  p.major = MAJOR;
+  p.minor = MINOR;
+  p.multiProcessorCount = MULTIPROCESSORS;
   p.warpSize = 32;
   p.l2CacheSize = 50 << 20;
   p.maxThreadsPerBlock = p.maxThreadsDim[0] = p.maxThreadsDim[1] = 1024;
   p.maxThreadsDim[2] = 64;
   p.maxGridSize[0] = 2147483647;
   p.maxGridSize[1] = p.maxGridSize[2] = 65535;
-  p.maxThreadsPerMultiProcessor = 2048;
-  p.maxBlocksPerMultiProcessor = 32;
+  p.maxThreadsPerMultiProcessor = limits().threads;
+  p.maxBlocksPerMultiProcessor = limits().blocks;
   p.regsPerBlock = p.regsPerMultiprocessor = 65536;
   p.sharedMemPerBlock = 49152;
-  p.sharedMemPerBlockOptin = 232448;
-  p.sharedMemPerMultiprocessor = 233472;
+  p.sharedMemPerBlockOptin = limits().shared_bytes_a_block;
+  p.sharedMemPerMultiprocessor = limits().shared_bytes;
   return cudaSuccess;
 }
 
@@ -97,14 +99,16 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
       {cudaDevAttrWarpSize, 32},
       {cudaDevAttrMaxRegistersPerBlock, 65536},
       {cudaDevAttrClockRate, 1980000},
-      {cudaDevAttrMultiProcessorCount, 132},
+      {cudaDevAttrMultiProcessorCount, MULTIPROCESSORS},
       {cudaDevAttrMemoryClockRate, 2619000},
       {cudaDevAttrGlobalMemoryBusWidth, 5120},
-      {cudaDevAttrMaxThreadsPerMultiProcessor, 2048},
-      {cudaDevAttrComputeCapabilityMajor, 9},
-      {cudaDevAttrMaxSharedMemoryPerMultiprocessor, 233472},
+      {cudaDevAttrMaxThreadsPerMultiProcessor, limits().threads},
+      {cudaDevAttrMaxBlocksPerMultiprocessor, limits().blocks},
+      {cudaDevAttrComputeCapabilityMajor, MAJOR},
+      {cudaDevAttrComputeCapabilityMinor, MINOR},
+      {cudaDevAttrMaxSharedMemoryPerMultiprocessor, limits().shared_bytes},
       {cudaDevAttrMaxRegistersPerMultiprocessor, 65536},
-      {cudaDevAttrMaxSharedMemoryPerBlockOptin, 232448},
+      {cudaDevAttrMaxSharedMemoryPerBlockOptin, limits().shared_bytes_a_block},
   };
   auto found = known.find(attribute);
   *value = found == known.end() ? 0 : found->second;

@@ -1,4 +1,5 @@
 // Launching kernels through the runtime. Each takes the same short time and computes nothing.
+#include "card.h"
 #include "queue.h"
 
 using namespace standin;
@@ -52,8 +53,8 @@ cudaError_t cudaFuncSetAttribute(const void*, cudaFuncAttribute, int) { return c
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void*) {
   *attributes = {};
   attributes->maxThreadsPerBlock = 1024;
-  attributes->ptxVersion = attributes->binaryVersion = 90;
-  attributes->maxDynamicSharedSizeBytes = 232448;
+  attributes->ptxVersion = attributes->binaryVersion = GENERATION;
+  attributes->maxDynamicSharedSizeBytes = limits().shared_bytes_a_block;
   return cudaSuccess;
 }
 

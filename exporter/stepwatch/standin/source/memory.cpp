@@ -9,7 +9,6 @@ using namespace standin;
 
 namespace {
 
-constexpr size_t CONTEXT_BYTES = 780 << 20;
 constexpr double COPY_SECONDS = 2e-6, DEVICE_BYTES_PER_SECOND = 1.5e12, PCIE_BYTES_PER_SECOND = 55e9;
 
 struct Block {
@@ -27,6 +26,15 @@ const Block* block_at(const Blocks& blocks, const void* pointer) {
   if (after == blocks.begin()) return nullptr;
   auto& [start, block] = *std::prev(after);
   return (const char*)pointer < start + block.size ? &block : nullptr;
+}
+
+bool has_room(size_t size) {
+  static thread_local size_t refused = 0;
+  long excess = outside_bytes + used_bytes[current_device] + size - CAPACITY;
+  bool granted = excess <= 0 || (OVERDRAFT && refused == size);
+  refused = granted ? 0 : size;
+  if (granted) counts.overdraft_bytes = std::max(counts.overdraft_bytes, excess);
+  return granted;
 }
 
 // One byte more is mapped, because a mapping cannot be empty.
@@ -78,7 +86,7 @@ extern "C" {
 
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
   Lock lock = enter_context();
-  *free = CAPACITY - CONTEXT_BYTES - used_bytes[current_device];
+  *free = CAPACITY - std::min(CAPACITY, outside_bytes + used_bytes[current_device]);
   *total = CAPACITY;
   return cudaSuccess;
 }
@@ -86,7 +94,7 @@ cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
 cudaError_t cudaMalloc(void** pointer, size_t size) {
   Lock lock = enter_context();
   if (cudaError_t error = refuse_if_unsafe()) return error;
-  if (CONTEXT_BYTES + used_bytes[current_device] + size > CAPACITY) return fail(cudaErrorMemoryAllocation);
+  if (!has_room(size)) return fail(cudaErrorMemoryAllocation);
   if (cudaError_t error = allocate(device_blocks, pointer, size)) return error;
   counts.allocations++;
   used_bytes[current_device] += size;

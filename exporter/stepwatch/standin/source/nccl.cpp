@@ -186,6 +186,11 @@ int ncclCommInitRankScalable(Communicator** made, int size, int rank, int, Uniqu
 int ncclCommSplit(Communicator* parent, int color, int key, Communicator** made) {
   Lock lock(state_mutex);
   long number = parent->splits++;
+  std::string id = parent->id + "s" + std::to_string(number) + "c" + std::to_string(color);
+  if (ALONE) {  // PyTorch's key is the new rank. Peers would tell the size, so it is the least that it can be.
+    *made = color < 0 ? nullptr : new Communicator{id, key, key + 1};
+    return 0;
+  }
   auto mailbox_of = [&](int rank) { return &parent->mailbox("split" + std::to_string(rank)); };
   int mine[2] = {color, key}, theirs[2], rank = 0, size = 0;
   mailbox_of(parent->rank)->post(number, 0, mine, sizeof mine);
@@ -197,7 +202,6 @@ int ncclCommSplit(Communicator* parent, int color, int key, Communicator** made)
     size++;
     if (std::pair(theirs[1], peer) < std::pair(key, parent->rank)) rank++;
   }
-  std::string id = parent->id + "s" + std::to_string(number) + "c" + std::to_string(color);
   *made = color < 0 ? nullptr : new Communicator{id, rank, size};
   return 0;
 }

@@ -21,6 +21,7 @@ inline const int GPUS = setting("STANDIN_GPUS", 8);
 inline const size_t CAPACITY = setting("STANDIN_BYTES", 85520809984);
 inline const double PACE = setting("STANDIN_PACE", 1);
 inline const bool ALONE = setting("STANDIN_ALONE", 0);
+inline const bool OVERDRAFT = setting("STANDIN_OVERDRAFT", 0);
 
 constexpr double KERNEL_SECONDS = 5e-6;
 constexpr size_t SMALL_BYTES = 64 << 10;  // copies and messages up to this size move their real bytes
@@ -35,10 +36,11 @@ using Lock = std::unique_lock<std::mutex>;
 inline std::mutex state_mutex;
 
 struct Counts {
-  long synchronisations, streams_used, allocations, host_allocations, launches, copies;
+  long synchronisations, streams_used, allocations, host_allocations, launches, copies, overdraft_bytes;
 };
 inline Counts counts;
 
+inline size_t outside_bytes = 780 << 20;  // of each card, held by the context and libraries
 inline std::atomic<double> slowness = 1;
 inline std::atomic<cudaError_t> fatal_error = cudaSuccess;  // once set, the device does no more work
 inline thread_local cudaError_t last_error = cudaSuccess;
