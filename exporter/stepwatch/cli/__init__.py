@@ -6,7 +6,7 @@ import click
 
 from stepwatch.version import __version__
 
-COMMANDS = ("serve", "run", "report", "runs", "plan", "status", "check", "demo", "pods")
+COMMANDS = ("serve", "run", "report", "runs", "plan", "rehearse", "status", "check", "demo", "pods")
 
 
 class LazyGroup(click.Group):

@@ -21,7 +21,8 @@ Stack = tuple[Frame, ...]  # the innermost last
 Site = Optional[Frame]  # noqa: UP045
 
 MAX_DEPTH = 256
-_CLIENT = os.path.dirname(__file__) + os.sep
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+_OURS = tuple(os.path.join(_PACKAGE, name, "") for name in ("client", "rehearsal/inside"))
 _PRINTED_FRAME = re.compile(r'^ +File "(.*)", line (\d{1,9}),? in (.+)$', re.MULTILINE)
 _call = methodcaller("__call__")
 
@@ -43,7 +44,7 @@ def _stack_of(frame: FrameType | None) -> Stack:
     found: list[Frame] = []
     while frame is not None and len(found) < MAX_DEPTH:
         code = frame.f_code
-        if not code.co_filename.startswith(_CLIENT):
+        if not code.co_filename.startswith(_OURS):
             found.append((code.co_filename, frame.f_lineno or 0, code.co_name))
         frame = frame.f_back
     return tuple(reversed(found))
@@ -51,16 +52,16 @@ def _stack_of(frame: FrameType | None) -> Stack:
 
 def stack_of_error(trace: TracebackType | None) -> Stack:
     frames = ((frame.f_code, line) for frame, line in traceback.walk_tb(trace))
-    return _without_ours((code.co_filename, line or 0, code.co_name) for code, line in frames)
+    return without_ours((code.co_filename, line or 0, code.co_name) for code, line in frames)
 
 
 def printed_frames(text: str) -> Stack:
     """Of a traceback or of faulthandler's dump, in the order of the text."""
-    return _without_ours((file, int(line), name) for file, line, name in _PRINTED_FRAME.findall(text))
+    return without_ours((file, int(line), name) for file, line, name in _PRINTED_FRAME.findall(text))
 
 
-def _without_ours(frames: Iterable[Frame]) -> Stack:
-    return tuple(frame for frame in frames if not frame[0].startswith(_CLIENT))
+def without_ours(frames: Iterable[Frame]) -> Stack:
+    return tuple(frame for frame in frames if not frame[0].startswith(_OURS))
 
 
 class Sites:
@@ -76,7 +77,7 @@ class Sites:
             if (origin := origins.get(file)) is None:
                 if len(origins) > 4096:
                     origins.clear()
-                origin = origins[file] = RUNTIME if file.startswith(_CLIENT) else origin_of(file)
+                origin = origins[file] = RUNTIME if file.startswith(_OURS) else origin_of(file)
             if origin == OWN:
                 return file, frame.f_lineno or 0, frame.f_code.co_name
             if origin != RUNTIME and library is None:

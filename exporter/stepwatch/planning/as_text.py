@@ -29,11 +29,11 @@ def plan_as_text(plan: Plan, block: str = "█") -> str:
     peak = plan.prediction.peak
     said_above = (*plan.spec.warnings, plan.prediction.why_no_peak)
     sections = (
-        _heading(plan.spec),
-        _breakdown(peak, block) if peak else _no_peak(plan),
+        heading(plan.spec),
+        breakdown(peak, block) if peak else _no_peak(plan),
         _totals(plan),
-        _notes("Warnings", plan.spec.warnings),
-        _notes("Assumptions", [note for note in plan.assumptions if note not in said_above]),
+        notes("Warnings", plan.spec.warnings),
+        notes("Assumptions", [note for note in plan.assumptions if note not in said_above]),
         _fit(plan, plan.fit) if plan.fit else (),
     )
     return "\n\n".join(filter(None, ("\n".join(map(printable, lines)) for lines in sections)))
@@ -43,7 +43,7 @@ def _flags(keys: Keys) -> str:
     return " ".join(flag(key) if value is True else f"{flag(key)} {value}" for key, value in keys.items())
 
 
-def _row(label: str, value: str) -> str:
+def row(label: str, value: str) -> str:
     return f"  {label:<23}{value}"
 
 
@@ -51,7 +51,7 @@ def _device_range(peak: Peak) -> str:
     return f"{size(peak.device_low_bytes)} to {size(peak.device_high_bytes)}"
 
 
-def _heading(spec: JobSpec) -> Iterator[str]:
+def heading(spec: JobSpec) -> Iterator[str]:
     if spec.parameters is None:
         yield spec.name
         return
@@ -74,13 +74,13 @@ def _heading(spec: JobSpec) -> Iterator[str]:
         )
 
 
-def _breakdown(peak: Peak, block: str) -> Iterator[str]:
+def breakdown(peak: Peak, block: str) -> Iterator[str]:
     yield f"Peak on each GPU: {size(peak.allocated_bytes)}, in {peak.phase} ({peak.moment})"
     largest = max(peak.components.values())
     for name, count in peak.components.items():
         if count:
             share, bar = count / peak.allocated_bytes, block * round(BAR_WIDTH * count / largest)
-            yield _row(name.replace("_", " "), f"{size(count):>10} {share:4.0%}  {bar}").rstrip()
+            yield row(name.replace("_", " "), f"{size(count):>10} {share:4.0%}  {bar}").rstrip()
 
 
 def _no_peak(plan: Plan) -> Iterator[str]:
@@ -91,23 +91,23 @@ def _no_peak(plan: Plan) -> Iterator[str]:
 
 def _totals(plan: Plan) -> Iterator[str]:
     if peak := plan.prediction.peak:
-        yield _row("nvidia-smi would show", _device_range(peak))
+        yield row("nvidia-smi would show", _device_range(peak))
         phases = (f"{phase} {size(count)}" for phase, count in peak.phase_bytes.items())
-        yield _row("peak by phase", ", ".join(phases))
+        yield row("peak by phase", ", ".join(phases))
     if plan.model_state_bytes is not None:
         ratio = f" ({plan.vs_ddp_ratio:.3g} of DDP's)" if plan.vs_ddp_ratio not in (None, 1) else ""
-        yield _row("model state", size(plan.model_state_bytes) + ratio)
+        yield row("model state", size(plan.model_state_bytes) + ratio)
     if plan.prediction.host_bytes:
-        yield _row("host memory", f"{size(plan.prediction.host_bytes)} for each GPU")
+        yield row("host memory", f"{size(plan.prediction.host_bytes)} for each GPU")
     if plan.flop_per_token:
-        yield _row("FLOP a token", f"{plan.flop_per_token:.4g}")
+        yield row("FLOP a token", f"{plan.flop_per_token:.4g}")
 
 
-def _notes(title: str, notes: Sequence[str]) -> Iterator[str]:
-    if notes:
+def notes(title: str, sentences: Sequence[str]) -> Iterator[str]:
+    if sentences:
         yield title
     wrapper = textwrap.TextWrapper(LINE_WIDTH, "  - ", "    ", break_on_hyphens=False, break_long_words=False)
-    for note in notes:
+    for note in sentences:
         yield from wrapper.wrap(printable(note))
 
 
@@ -124,17 +124,17 @@ def _fit(plan: Plan, fit: Fit) -> Iterator[str]:
     yield f"{fit.target.name} ({size(fit.target.memory_bytes)}): {_VERDICTS[fit.verdict]}{by_state}"
     if batch := fit.largest_micro_batch:
         more = " or more" if batch.count == MAX_MICRO_BATCH else ""
-        yield _row("largest micro-batch", f"{batch.count:,}{more} ({_figure(batch.trial)})")
+        yield row("largest micro-batch", f"{batch.count:,}{more} ({_figure(batch.trial)})")
     elif has_peak:
-        yield _row("largest micro-batch", "none leaves a safe margin")
+        yield row("largest micro-batch", "none leaves a safe margin")
     if gpus := fit.fewest_gpus:
         others = {key: value for key, value in gpus.trial.keys.items() if key != "world_size"}
         layout = f" with {_flags(others)}" if others else ""
-        yield _row("fewest GPUs", f"{gpus.count:,}{layout} ({_figure(gpus.trial)})")
+        yield row("fewest GPUs", f"{gpus.count:,}{layout} ({_figure(gpus.trial)})")
     elif fit.fewest_gpus_for_state:
-        yield _row("fewest GPUs", f"at least {fit.fewest_gpus_for_state:,}, for sharded model state alone")
+        yield row("fewest GPUs", f"at least {fit.fewest_gpus_for_state:,}, for sharded model state alone")
     elif has_peak:
-        yield _row("fewest GPUs", f"no number up to {MAX_GPUS:,} leaves a safe margin")
+        yield row("fewest GPUs", f"no number up to {MAX_GPUS:,} leaves a safe margin")
     if has_peak and fit.verdict != "fits":
         yield ""
         yield "Changes that fit, cheapest first" if fit.changes else "No change of these keys makes it fit."

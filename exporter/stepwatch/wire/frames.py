@@ -15,7 +15,7 @@ _RUNTIME = re.compile(
 
 @functools.lru_cache(maxsize=4096)
 def origin_of(file: str) -> int:
-    """RUNTIME is Python and PyTorch themselves, and LIBRARY any other installed package, or generated code."""
+    """RUNTIME is Python and PyTorch themselves, and LIBRARY any other package, or generated code."""
     if _RUNTIME.search(file):
         return RUNTIME
     return LIBRARY if re.search(_PACKAGES, file) or file == "<string>" else OWN

@@ -33,6 +33,11 @@ from stepwatch.client.workers import begin_in_worker
 def install(job: Callable[[], str | None]) -> Callable[[], None]:
     """Returns the function that switches it all off again."""
     reporter = Reporter(job)
+    watch(reporter)
+    return reporter.stop
+
+
+def watch(reporter: Reporter) -> Announcer:
     tracker, announcer, memory = reporter.tracker, Announcer(reporter), MemoryWatcher(reporter)
     calls, updates = ModelCalls(reporter, announcer, memory), Updates(reporter, announcer, memory)
 
@@ -91,4 +96,4 @@ def install(job: Callable[[], str | None]) -> Callable[[], None]:
                 Waits(reporter, collectives).install(kernels)
     reporter.timeline.garbage.install()
     frameworks.install(reporter, announcer, updates, enter_checkpoint)
-    return reporter.stop
+    return announcer

@@ -41,7 +41,7 @@ class Reporter:
         with self._starting:
             if self.session is None and self.is_active:
                 if torch.utils.data.get_worker_info() is None:
-                    self.session = self._new_session(rank, size)
+                    self.session = self._connect_session(rank, size)
                     self.session.start()
                     with optional("the stacks of loader workers"):
                         self.session.whereabouts.workers.listen()
@@ -73,10 +73,13 @@ class Reporter:
         self.note_error(error)
         return phase
 
-    def _new_session(self, rank: int | None, size: int | None) -> Session:
+    def new_session(self, identity: dict[str, object]) -> Session:
+        return Session(identity, None, self.timeline)
+
+    def _connect_session(self, rank: int | None, size: int | None) -> Session:
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             rank, size = torch.distributed.get_rank(), torch.distributed.get_world_size()
-        session = Session(identify(self._job(), rank, size, None), None, self.timeline)
+        session = self.new_session(identify(self._job(), rank, size, None))
         session.heartbeat_keys, session.open_waits = self.heartbeat_keys, self.tracker.open_waits
         session.before_close, session.after_fault = self._before_close, self._switch_off
         session.training_thread = lambda: self.tracker.thread

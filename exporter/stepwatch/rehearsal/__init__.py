@@ -1,0 +1,1 @@
+"""`stepwatch rehearse`: runs a training command's first steps on the stand-in GPU, and gives its memory."""

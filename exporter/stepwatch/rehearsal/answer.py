@@ -1,0 +1,133 @@
+"""From the played ranks' outcomes to one answer, which is also a plan."""
+
+from dataclasses import dataclass, replace
+
+from stepwatch.config import JobConfig
+from stepwatch.model.flop import flop_per_token, token_cost
+from stepwatch.model.job import JobSpec
+from stepwatch.model.memory.planner import CONTEXT_BYTES, NCCL_ALLOWANCE_BYTES
+from stepwatch.model.memory.prediction import COMPONENTS, Peak, Prediction
+from stepwatch.model.state import model_state_bytes, vs_ddp_ratio
+from stepwatch.planning.as_json import plan_as_json
+from stepwatch.planning.plan import Fit, Plan
+from stepwatch.planning.target import Target
+from stepwatch.rehearsal.outcome import Line, Outcome
+from stepwatch.wire.frames import RUNTIME, origin_of, short_path
+from stepwatch.wire.messages import Frame
+
+
+@dataclass(frozen=True)
+class Answer:
+    plan: Plan
+    outcomes: list[Outcome]
+    highest: Outcome
+    short_by_bytes: int  # at least, on the rank that lacks most
+    flop_per_step: float | None  # of one rank
+
+    @property
+    def collective_bytes(self) -> dict[str, float]:
+        """Of one rank's last step, by operation."""
+        totals: dict[str, float] = {}
+        for each in (self.highest.last_step and self.highest.last_step.collectives) or ():
+            totals[each.op] = totals.get(each.op, 0) + (each.bytes or 0)
+        return totals
+
+
+def answer_of(name: str, outcomes: list[Outcome], target: Target) -> Answer:
+    """The stand-in held back the most that CUDA and NCCL may take. A `tight` job needs part of that."""
+    highest = max(outcomes, key=lambda outcome: outcome.peak_allocated_bytes)
+    job = JobConfig(name)
+    spec = job.resolve(_description(outcomes))
+    most_outside = CONTEXT_BYTES[1] + NCCL_ALLOWANCE_BYTES * (spec.world_size > 1)
+    overdraft = max(outcome.overdraft_bytes for outcome in outcomes)
+    short_by = max(0, overdraft - (most_outside - CONTEXT_BYTES[0]))
+    peak = Peak(
+        phase=highest.peak_phase,
+        moment=place_of(highest.peak_stack),
+        components={component: highest.components.get(component, 0) for component in COMPONENTS},
+        phase_bytes=highest.phase_peak_bytes,
+        device_low_bytes=highest.peak_reserved_bytes + CONTEXT_BYTES[0],
+        device_high_bytes=highest.peak_reserved_bytes + most_outside,
+    )
+    assumptions = (
+        *(sentence for outcome in outcomes for sentence in outcome.assumptions),
+        *target.assumptions,
+    )
+    plan = Plan(
+        job=job,
+        spec=replace(spec, warnings=()),
+        prediction=Prediction(peak),
+        model_state_bytes=model_state_bytes(spec),
+        vs_ddp_ratio=vs_ddp_ratio(spec),
+        flop_per_token=flop_per_token(spec),
+        missing_keys=(),
+        assumptions=tuple(dict.fromkeys(assumptions)),
+        fit=Fit(target, "does_not_fit" if short_by else "tight" if overdraft else "fits"),
+    )
+    return Answer(plan, outcomes, highest, short_by, _flop_per_step(spec, outcomes[0]))
+
+
+def _description(outcomes: list[Outcome]) -> dict[str, object]:
+    """The first stage knows the batch, and each stage its own parameters."""
+    keys = {
+        key: value for outcome in reversed(outcomes) for key, value in (outcome.description or {}).items()
+    }
+    stages = {
+        (outcome.coordinates or {}).get("pipeline"): outcome.stage for outcome in outcomes if outcome.stage
+    }
+    if stages and len(stages) == keys.get("pipeline_parallel"):
+        keys |= {
+            key: sum(stage.get(key, 0) for stage in stages.values())
+            for key in ("parameters", "trainable_parameters")
+        }
+    return {**keys, "world_size": outcomes[0].world_size or 1}
+
+
+def _flop_per_step(spec: JobSpec, first: Outcome) -> float | None:
+    cost, step = token_cost(spec), first.last_step
+    if cost is None or step is None or not step.tokens or not step.steps:
+        return None
+    flop = cost.at(step.token_pairs / step.tokens if step.token_pairs else None)
+    return flop and flop * step.tokens / step.steps / spec.model_parallel
+
+
+def place_of(stack: tuple[Frame, ...]) -> str:
+    frame = next(
+        (frame for frame in reversed(stack) if origin_of(frame.file) != RUNTIME), stack[-1] if stack else None
+    )
+    return f"{short_path(frame.file)}:{frame.line} in {frame.function}" if frame else "no line of Python"
+
+
+def answer_as_json(answer: Answer) -> dict[str, object]:
+    highest = answer.highest
+    return {
+        **plan_as_json(answer.plan),
+        "rehearsed": {"rank": highest.rank, "steps": highest.steps},
+        "peak_reserved_bytes": highest.peak_reserved_bytes,
+        "setup_peak_bytes": highest.setup_peak_bytes,
+        "short_by_bytes": answer.short_by_bytes,
+        "allocator_retries": highest.allocator_retries,
+        "peak_stack": list(map(_frame, highest.peak_stack)),
+        "alive_by_line": list(map(_line, highest.lines)),
+        "flop_per_step": answer.flop_per_step,
+        "collective_bytes_per_step": answer.collective_bytes,
+        "stages": [
+            {
+                "rank": each.rank,
+                "coordinates": each.coordinates,
+                "peak_allocated_bytes": each.peak_allocated_bytes,
+                "peak_reserved_bytes": each.peak_reserved_bytes,
+                "setup_peak_bytes": each.setup_peak_bytes,
+                "peak_phase": each.peak_phase,
+            }
+            for each in answer.outcomes
+        ],
+    }
+
+
+def _frame(frame: Frame | None) -> dict[str, object]:
+    return {key: getattr(frame, key, None) for key in ("file", "line", "function")}
+
+
+def _line(line: Line) -> dict[str, object]:
+    return {**_frame(line.frame), "component": line.component, "bytes": line.bytes}

@@ -1,0 +1,73 @@
+"""A rehearsal's answer, for a terminal."""
+
+from collections.abc import Iterator
+
+from stepwatch.config.errors import printable
+from stepwatch.planning.as_text import breakdown, heading, notes, row
+from stepwatch.rehearsal.answer import Answer, place_of
+from stepwatch.status.words import counted, size
+
+LINES_SHOWN = 8
+
+
+def answer_as_text(answer: Answer, block: str) -> str:
+    plan = answer.plan
+    assert plan.prediction.peak
+    sections = (
+        heading(plan.spec),
+        breakdown(plan.prediction.peak, block),
+        _totals(answer),
+        _lines(answer),
+        _stages(answer),
+        notes("Assumptions", plan.assumptions),
+        _verdict(answer),
+    )
+    return "\n\n".join(filter(None, ("\n".join(map(printable, lines)) for lines in sections)))
+
+
+def _totals(answer: Answer) -> Iterator[str]:
+    highest, peak = answer.highest, answer.plan.prediction.peak
+    assert peak
+    retries = f", with the cache emptied {counted(highest.allocator_retries, 'time')}"
+    yield row("reserved", size(highest.peak_reserved_bytes) + retries * bool(highest.allocator_retries))
+    yield row("nvidia-smi would show", f"{size(peak.device_low_bytes)} to {size(peak.device_high_bytes)}")
+    yield row(
+        "peak by phase", ", ".join(f"{phase} {size(count)}" for phase, count in peak.phase_bytes.items())
+    )
+    yield row("peak while loading", size(highest.setup_peak_bytes))
+    if answer.flop_per_step:
+        yield row("FLOP a step", f"{answer.flop_per_step:.4g} on each GPU")
+    if moved := [f"{op} {size(count)}" for op, count in answer.collective_bytes.items() if count]:
+        yield row("collectives a step", ", ".join(moved))
+
+
+def _lines(answer: Answer) -> Iterator[str]:
+    yield "Alive at the peak, by the line that allocated it"
+    for line in answer.highest.lines[:LINES_SHOWN]:
+        place = place_of((line.frame,) if line.frame else ())
+        yield f"  {size(line.bytes):>10}  {line.component.replace('_', ' '):<22}{place}"
+
+
+def _stages(answer: Answer) -> Iterator[str]:
+    if len(answer.outcomes) > 1:
+        yield "Each rank that differs"
+        for each in answer.outcomes:
+            stage = (each.coordinates or {}).get("pipeline")
+            name = f"rank {each.rank}" + ("" if stage is None else f", stage {stage}")
+            yield row(
+                name,
+                f"{size(each.peak_allocated_bytes)} allocated, {size(each.peak_reserved_bytes)} reserved",
+            )
+
+
+def _verdict(answer: Answer) -> Iterator[str]:
+    fit = answer.plan.fit
+    assert fit
+    words = {
+        "fits": "fits",
+        "tight": "tight: it fits only if CUDA's context and NCCL's buffers take less than their allowance",
+        "does_not_fit": f"does not fit, by {size(answer.short_by_bytes)} or more, with the cache emptied",
+    }
+    yield f"{fit.target.name} ({size(fit.target.memory_bytes)}): {words[fit.verdict or '']}"
+    steps = counted(answer.highest.steps, "step")
+    yield f"  From {steps} on a stand-in GPU. Longer batches or evaluation may need more."

@@ -1,0 +1,209 @@
+"""Follows the script with the client's own hooks, reads the allocator, and ends the rank after its steps."""
+
+from __future__ import annotations
+
+import atexit
+import ctypes
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+
+from stepwatch.client.ending import final_error, watch_exit
+from stepwatch.client.identity import identify
+from stepwatch.client.pytorch.description.subject import Subject
+from stepwatch.client.pytorch.install import watch
+from stepwatch.client.pytorch.reporter import Reporter
+from stepwatch.client.record import StepRecord
+from stepwatch.client.session import Session
+from stepwatch.client.stacks import current_stacks
+from stepwatch.rehearsal.inside.folder import Part
+from stepwatch.rehearsal.inside.peak import Stretch, alive_at_peak
+
+MOST_TRACED_EVENTS = 2_000_000
+_BEGINS_TRAINING = ("forward", "backward", "generation", "graph")
+_OWN_PEAKS = (*_BEGINS_TRAINING, "optimizer", "evaluation", "checkpoint")  # the rest go to the phase before
+
+
+class _SilentSession(Session):
+    def start(self) -> None:
+        """It sends nothing, and records nothing."""
+
+
+class _SilentReporter(Reporter):
+    def new_session(self, identity: dict[str, object]) -> Session:
+        return _SilentSession(identity, None, self.timeline)
+
+
+class Meter:
+    def __init__(self, part: Part) -> None:
+        self._part = part
+        self._reporter = _SilentReporter(lambda: "rehearsal")
+        self._stretches: list[Stretch] = []
+        self._steps: list[StepRecord] = []
+        self._setup_peak = self._peak_reserved = 0
+        self._device: int | None = None
+        self._reset_peaks = torch._C._cuda_resetPeakMemoryStats
+        self._announcer = watch(self._reporter)
+
+    def install(self) -> None:
+        timeline: Any = self._reporter.timeline
+        turn, end_steps = timeline.turn, timeline.end_steps
+
+        def turn_and_read(phase: str | None) -> None:
+            turn(phase)
+            self._enter(phase)
+
+        def end_steps_and_count(count: int = 1) -> None:
+            end_steps(count)
+            self._end_step()
+
+        timeline.turn, timeline.end_steps = turn_and_read, end_steps_and_count
+        for name in ("_cuda_resetPeakMemoryStats", "_accelerator_resetPeakStats"):
+            setattr(torch._C, name, lambda *_: self._read_peaks())  # which resets them too
+        torch.cuda._lazy_call(self._begin_tracing)
+        watch_exit()
+        atexit.register(self._at_exit)
+
+    def _begin_tracing(self) -> None:
+        self._part.progress("setting up on the GPU")
+        self._part.hold_back_outside(
+            with_nccl=torch.distributed.is_initialized() and torch.distributed.get_world_size() > 1
+        )
+        torch.cuda.memory._record_memory_history(
+            context="alloc", stacks="python", max_entries=MOST_TRACED_EVENTS
+        )
+        # The script's own call would change or end the trace.
+        torch.cuda.memory._record_memory_history = lambda *_, **__: None
+
+    def _stats(self) -> Any:
+        return torch.cuda.memory_stats_as_nested_dict(self._device)
+
+    def _read_peaks(self) -> None:
+        stats = self._stats()
+        allocated = stats["allocated_bytes"]["all"]["peak"]
+        if self._stretches:
+            self._stretches[-1].peak_bytes = max(self._stretches[-1].peak_bytes, allocated)
+            self._peak_reserved = max(self._peak_reserved, stats["reserved_bytes"]["all"]["peak"])
+        else:
+            self._setup_peak = max(self._setup_peak, allocated)
+        self._reset_peaks(torch.cuda.current_device() if self._device is None else self._device)
+
+    def _enter(self, phase: str | None) -> None:
+        if (
+            phase not in (_OWN_PEAKS if self._stretches else _BEGINS_TRAINING)
+            or not torch.cuda.is_initialized()
+        ):
+            return
+        if not self._stretches:
+            self._device = getattr(self._reporter.timeline.clock, "device", torch.cuda.current_device())
+            self._part.progress("in step 1")
+            if session := self._reporter.session:
+                session.timeline.submit = self._steps.append
+                session.after_fault = lambda: self._part.fail("stepwatch failed while it followed the script")
+        self._ask_for_stages()
+        self._read_peaks()
+        stack = current_stacks([thread := threading.get_ident()])[thread]
+        self._stretches.append(Stretch(phase or "", self._stats()["allocation"]["all"]["allocated"], stack))
+        if phase == "optimizer":
+            self._stretches[-1].held = self._held()
+
+    def _ask_for_stages(self) -> None:
+        """The other stages hold other layers, and all else is taken to be alike."""
+        if len(self._stretches) < 4 and (model := self._model()) is not None:
+            for rank in Subject(model, None, None, self._announcer.pipelines.seen()).groups.get(
+                "pipeline", ()
+            ):
+                self._part.folder.ask_for_rank(rank)
+
+    def _model(self) -> Any:
+        model = self._announcer.models.get("trained")
+        return model and model()
+
+    def _held(self) -> dict[int, str]:
+        """What each address is for. Weights come last, as an optimizer lists them too."""
+        inventory = self._announcer.inventory
+        optimizers, modules = inventory.optimizers.living(), inventory.modules.living()
+        updated = [weight for each in optimizers for group in each.param_groups for weight in group["params"]]
+        states = [value for each in optimizers for state in each.state.values() for value in _values(state)]
+        weights = [
+            tensor
+            for module in modules
+            for kind in ("_parameters", "_buffers")
+            for tensor in getattr(module, kind, {}).values()
+            if tensor is not None
+        ]
+        gradients = [getattr(each, "main_grad", each.grad) for each in (*weights, *updated) if each.is_leaf]
+        kinds = (("optimizer_state", updated + states), ("gradients", gradients), ("weights", weights))
+        with torch._C.DisableTorchFunction():
+            return {address: kind for kind, tensors in kinds for address in _addresses(tensors)}
+
+    def _end_step(self) -> None:
+        steps = self._reporter.timeline.steps
+        if not self._stretches:
+            self._part.fail("the script makes its steps on the CPU, so it has no GPU memory to rehearse")
+        self._part.progress(f"in step {steps + 1}")
+        if steps >= self._part.settings["steps"]:
+            self._finish()
+
+    def _at_exit(self) -> None:
+        error = final_error()
+        has_failed = error is not None and not (isinstance(error, SystemExit) and not error.code)
+        if self._stretches and self._reporter.timeline.steps and not has_failed:
+            self._part.assume(
+                f"the script ended after step {self._reporter.timeline.steps}, and a later one may need more"
+            )
+            self._finish()
+
+    def _finish(self) -> None:
+        self._part.progress("reading the allocator's trace")
+        self._read_peaks()
+        self._reporter.timeline.collect()
+        stats, session = self._stats(), self._reporter.session
+        self._stretches.append(
+            Stretch("optimizer", stats["allocation"]["all"]["allocated"], (), held=self._held())
+        )
+        hello: dict[str, Any] = session.sender.identity if session else identify(None, None, None, None)
+        description = hello.get("description") or {}
+        sizes: list[Any] = [
+            description.get("model_config", {}).get("vocab_size"),
+            *map(description.get, ("micro_batch_size", "sequence_length")),
+        ]
+        logits = sizes[0] * sizes[1] * sizes[2] if all(sizes) else None
+        trace = torch.cuda.memory._snapshot()["device_traces"][self._device]
+        phases: dict[str, int] = {}
+        for stretch in self._stretches:
+            phases[stretch.phase] = max(phases.get(stretch.phase, 0), stretch.peak_bytes)
+        standin = ctypes.CDLL("libcuda.so.1").standin_count
+        standin.restype = ctypes.c_long
+        sys.stdout.flush()
+        self._part.finish(
+            {
+                **{
+                    key: hello.get(key)
+                    for key in ("rank", "world_size", "coordinates", "stage", "description")
+                },
+                **alive_at_peak(trace, stats["allocation"]["all"]["allocated"], self._stretches, logits),
+                "steps": self._reporter.timeline.steps,
+                "last_step": self._steps[-1].to_wire() if self._steps else None,
+                "phase_peak_bytes": phases,
+                "peak_reserved_bytes": self._peak_reserved,
+                "setup_peak_bytes": self._setup_peak,
+                "overdraft_bytes": standin(b"overdraft_bytes"),
+                "allocator_retries": stats["num_alloc_retries"],
+                "assumptions": list(self._part.assumptions),
+            }
+        )
+
+
+def _values(state: object) -> Iterable[object]:
+    return state.values() if isinstance(state, dict) else ()
+
+
+def _addresses(tensors: Iterable[Any]) -> Iterator[int]:
+    for tensor in tensors:
+        local = getattr(tensor, "ds_tensor", getattr(tensor, "_local_tensor", tensor))
+        if isinstance(local, torch.Tensor) and local.is_cuda and torch._C._has_storage(local):
+            yield local.data_ptr() - local.storage_offset() * local.element_size()

@@ -1,0 +1,40 @@
+"""Prepares one of the command's interpreters, which may be a launcher, a trainer or neither."""
+
+from __future__ import annotations
+
+import faulthandler
+import os
+import signal
+import sys
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+
+from stepwatch.client.import_hooks import when_imported
+from stepwatch.rehearsal.inside import launchers
+from stepwatch.rehearsal.inside.folder import Part
+
+STACK_SIGNAL = signal.SIGRTMIN + 7  # the supervisor asks where a script stands when its time is up
+
+
+def start() -> None:
+    part = Part()
+    faulthandler.register(STACK_SIGNAL, sys.__stderr__ or 2, all_threads=True)
+    launchers.install(part)
+    when_imported("torch", partial(_prepare, part, list(sys.path)))
+
+
+def _prepare(part: Part, packages: list[str], torch: ModuleType) -> None:
+    if not torch.version.cuda:
+        part.fail(
+            f"{sys.executable} has PyTorch {torch.__version__}, which is not a CUDA build. "
+            "A rehearsal runs the real CUDA allocator, so install the build that the job will use. "
+            "It needs no GPU."
+        )
+    if not os.environ.get("STANDIN_DIR"):  # the library is built from this environment's headers
+        part.finish({"needs_library": [str(Path(torch.__file__ or "").parents[1]), *packages]})
+    from stepwatch.rehearsal.inside import meter, world
+
+    measuring = meter.Meter(part)
+    world.install(part)
+    measuring.install()

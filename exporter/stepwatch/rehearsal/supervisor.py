@@ -1,0 +1,173 @@
+"""Runs the command once for each rank that differs, and collects what they measured."""
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from stepwatch import standin
+from stepwatch.model.memory.planner import CONTEXT_BYTES, NCCL_ALLOWANCE_BYTES
+from stepwatch.planning.target import Target
+from stepwatch.rehearsal.environment import rehearsal_environment
+from stepwatch.rehearsal.inside.folder import Folder
+from stepwatch.rehearsal.inside.start import STACK_SIGNAL
+from stepwatch.rehearsal.outcome import Outcome
+
+MOST_RANKS = 64
+LOG_TAIL_BYTES, LOG_TAIL_LINES = 64 * 1024, 40
+
+
+class RehearsalError(Exception):
+    """Why there is no answer. `log` is the end of the script's output."""
+
+    def __init__(self, why: str, log: str = "") -> None:
+        super().__init__(why)
+        self.log = log
+
+
+@dataclass(frozen=True)
+class Request:
+    command: Sequence[str]
+    target: Target
+    world_size: int | None = None
+    steps: int = 3
+    time_limit_seconds: float = 900.0
+
+
+class _NeedsLibrary(Exception):
+    """The command has shown which environment it trains in."""
+
+
+def rehearse(request: Request, show: Callable[[str], None] = lambda _: None) -> list[Outcome]:
+    """By rank. `show` is told what is going on. Raises RehearsalError."""
+    deadline = time.monotonic() + request.time_limit_seconds
+    try:
+        show("preparing the stand-in GPU")
+        try:
+            library: Path | None = standin.build_library() if _trains_here(request.command) else None
+        except standin.MissingHeaders:
+            library = None
+        try:
+            return _run(request, library, deadline, show)
+        except _NeedsLibrary as need:
+            show("preparing the stand-in GPU for the command's PyTorch")
+            return _run(request, standin.build_library(need.args[0]), deadline, show)
+    except standin.BuildError as error:
+        raise RehearsalError(str(error)) from None
+
+
+def _trains_here(command: Sequence[str]) -> bool:
+    """Whether the program is this environment's. Any other is first run up to its import of PyTorch."""
+    program = shutil.which(command[0])
+    return program is not None and Path(program).parent == Path(sys.executable).parent
+
+
+def _run(
+    request: Request, library: Path | None, deadline: float, show: Callable[[str], None]
+) -> list[Outcome]:
+    with tempfile.TemporaryDirectory(prefix="stepwatch-rehearsal-") as path, contextlib.ExitStack() as stack:
+        folder = Folder(Path(path))
+        folder.tell(
+            "settings",
+            {"steps": request.steps, "outside_bytes": CONTEXT_BYTES[1], "nccl_bytes": NCCL_ALLOWANCE_BYTES},
+        )
+        ranks: dict[int, _PlayedRank] = {}
+        while True:
+            for number in sorted(({0} | folder.wanted_ranks()) - ranks.keys()):
+                if len(ranks) >= MOST_RANKS:
+                    raise RehearsalError(f"more than {MOST_RANKS} ranks of this job differ")
+                environment = rehearsal_environment(
+                    folder, number, library, request.target, request.world_size
+                )
+                ranks[number] = _PlayedRank(request.command, environment, folder, number)
+                stack.callback(ranks[number].kill)
+            waiting = [rank for rank in ranks.values() if not rank.has_answered()]
+            if not waiting and folder.wanted_ranks() <= ranks.keys():
+                return [rank.outcome for _, rank in sorted(ranks.items()) if rank.outcome]
+            if waiting:
+                show(f"rank {waiting[0].number} is {waiting[0].doing}")
+                if time.monotonic() > deadline:
+                    raise waiting[0].timed_out(request.time_limit_seconds)
+            time.sleep(0.05)
+
+
+class _PlayedRank:
+    def __init__(
+        self, command: Sequence[str], environment: dict[str, str], folder: Folder, number: int
+    ) -> None:
+        self.number, self._folder, self._log = number, folder, folder.path / f"log-{number}"
+        self.outcome: Outcome | None = None
+        try:
+            with self._log.open("ab") as log:
+                self._process = subprocess.Popen(
+                    command,
+                    env=environment,
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    start_new_session=True,
+                )
+        except OSError as error:
+            raise RehearsalError(f"cannot run {command[0]!r}: {error.strerror}") from None
+
+    @property
+    def doing(self) -> str:
+        return str(self._folder.told(f"progress-{self.number}") or "starting")
+
+    def has_answered(self) -> bool:
+        if self.outcome:
+            return True
+        # It is not reaped yet, so that its id stays its own until its group is killed.
+        ended = os.waitid(os.P_PID, self._process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        told = self._folder.told(f"outcome-{self.number}")
+        if told and "needs_library" in told:
+            raise _NeedsLibrary(told["needs_library"])
+        if told and "error" in told:
+            raise RehearsalError(told["error"])
+        if (told or ended) and (lacking := self._folder.path / "lacking").exists():
+            names = ", ".join(dict.fromkeys(lacking.read_text().split()))
+            raise RehearsalError(f"the stand-in GPU lacks {names}, which the script needs", self._tail())
+        if told:
+            self.outcome = msgspec.convert(told, Outcome)
+            self.kill()
+        elif ended:
+            raise RehearsalError(self._why_it_ended(ended), self._tail())
+        return self.outcome is not None
+
+    def _why_it_ended(self, ended: os.waitid_result) -> str:
+        if ended.si_code != os.CLD_EXITED:
+            return (
+                f"rank {self.number} was killed by {signal.Signals(ended.si_status).name} while {self.doing}"
+            )
+        if ended.si_status:
+            return f"rank {self.number} ended with exit code {ended.si_status} while {self.doing}"
+        return "the command ended before it had made an optimizer step on a GPU with PyTorch"
+
+    def timed_out(self, seconds: float) -> RehearsalError:
+        size = self._log.stat().st_size
+        os.killpg(self._process.pid, STACK_SIGNAL)
+        for _ in range(20):
+            time.sleep(0.05)
+            if self._log.stat().st_size > size:
+                break
+        why = f"rank {self.number} was still {self.doing} after {seconds:g} s"
+        return RehearsalError(f"{why}. If it is only slow, raise --time-limit", self._tail())
+
+    def kill(self) -> None:
+        if self._process.returncode is None:
+            os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
+
+    def _tail(self) -> str:
+        with self._log.open("rb") as log:
+            log.seek(max(0, self._log.stat().st_size - LOG_TAIL_BYTES))
+            return "\n".join(log.read().decode(errors="replace").splitlines()[-LOG_TAIL_LINES:])
