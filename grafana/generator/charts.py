@@ -33,6 +33,7 @@ COLORS = {
     "uneven_work": "dark-orange",
     "gc": "#a0622d",
     "restart": "#e377c2",
+    "not_learning": "#bcbd22",
     "redone": "#17becf",
     "other": "#8e8e8e",
 }

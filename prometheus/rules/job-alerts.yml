@@ -231,6 +231,44 @@ groups:
             Steps take longer than they did. Find the phase that grew, and what changed at that time.
           runbook: docs/runbook.md#stepwatchslowdown
 
+      - alert: StepwatchNotLearning
+        expr: training_job_cause:stepwatch_finding:count{cause="not_learning"}
+        for: 1m
+        keep_firing_for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: *ranks
+          description: >-
+            The job runs, but its loss is NaN or infinite, or its updates are skipped. Stop it, and resume from an
+            earlier checkpoint.
+          runbook: docs/runbook.md#stepwatchnotlearning
+
+      - alert: StepwatchHostMemory
+        expr: training_job_cause:stepwatch_finding:count{cause="host_memory"}
+        for: 5m
+        keep_firing_for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: *ranks
+          description: >-
+            Host memory or /dev/shm keeps filling
+            {{- range printf "min(stepwatch_host_memory_time_left_seconds{training_job=%q})" $labels.training_job | query }}
+            and runs out in {{ .Value | humanizeDuration }}{{ end }}. Save a checkpoint, then look for what the script
+            or its loader keeps.
+          runbook: docs/runbook.md#stepwatchhostmemory
+
+      - alert: StepwatchCpuStarved
+        expr: training_job_cause:stepwatch_finding:count{cause="cpu_starved"}
+        for: 5m
+        keep_firing_for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: *ranks
+          description: >-
+            Ranks wait for a core, or their cgroup throttles them. Check the CPU limit, the binding and what else runs
+            on the node.
+          runbook: docs/runbook.md#stepwatchcpustarved
+
       - alert: StepwatchMemoryLeak
         expr: training_job_cause:stepwatch_finding:count{cause="memory_leak"}
         for: 5m

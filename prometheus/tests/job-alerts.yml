@@ -138,6 +138,64 @@ tests:
                 Steps wait for data. Give the loader more workers, or move the data to faster storage.
               runbook: docs/runbook.md#stepwatchinputbound
 
+  - name: not_learning fires once it has held, and ends
+    interval: 1m
+    input_series:
+      - {series: 'stepwatch_finding{training_job="j",rank="1",instance="b",cause="not_learning"}', values: 1x5 stale}
+    alert_rule_test:
+      - {alertname: StepwatchNotLearning, eval_time: 0m}
+      - {alertname: StepwatchNotLearning, eval_time: 12m}
+      - alertname: StepwatchNotLearning
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {training_job: j, cause: not_learning, severity: warning}
+            exp_annotations:
+              summary: >-
+                not_learning in job j on 1 of its ranks: rank 1 (b)
+              description: >-
+                The job runs, but its loss is NaN or infinite, or its updates are skipped. Stop it, and resume from an
+                earlier checkpoint.
+              runbook: docs/runbook.md#stepwatchnotlearning
+
+  - name: host_memory fires once it has held, and ends
+    interval: 1m
+    input_series:
+      - {series: 'stepwatch_finding{training_job="j",rank="1",instance="b",cause="host_memory"}', values: 1x5 stale}
+      - {series: 'stepwatch_host_memory_time_left_seconds{training_job="j",rank="1",instance="b"}', values: 600x5}
+    alert_rule_test:
+      - {alertname: StepwatchHostMemory, eval_time: 4m}
+      - {alertname: StepwatchHostMemory, eval_time: 12m}
+      - alertname: StepwatchHostMemory
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {training_job: j, cause: host_memory, severity: warning}
+            exp_annotations:
+              summary: >-
+                host_memory in job j on 1 of its ranks: rank 1 (b)
+              description: >-
+                Host memory or /dev/shm keeps filling and runs out in 10m 0s. Save a checkpoint, then look for what the
+                script or its loader keeps.
+              runbook: docs/runbook.md#stepwatchhostmemory
+
+  - name: cpu_starved fires once it has held, and ends
+    interval: 1m
+    input_series:
+      - {series: 'stepwatch_finding{training_job="j",rank="1",instance="b",cause="cpu_starved"}', values: 1x5 stale}
+    alert_rule_test:
+      - {alertname: StepwatchCpuStarved, eval_time: 4m}
+      - {alertname: StepwatchCpuStarved, eval_time: 12m}
+      - alertname: StepwatchCpuStarved
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {training_job: j, cause: cpu_starved, severity: warning}
+            exp_annotations:
+              summary: >-
+                cpu_starved in job j on 1 of its ranks: rank 1 (b)
+              description: >-
+                Ranks wait for a core, or their cgroup throttles them. Check the CPU limit, the binding and what else
+                runs on the node.
+              runbook: docs/runbook.md#stepwatchcpustarved
+
   - name: a leak gives the time left
     interval: 1m
     input_series:

@@ -5,7 +5,14 @@ import pytest
 from tests.support.standin import standin_environment
 from tests.support.torch_jobs import printed_facts, run_job
 
+MOST_BACKWARDS = 24  # in any case
 RAISE_WHEN_BARE = {"a process group in Python"}
+
+
+def allow_for_the_loss(bare, watched):
+    """It is copied to one block of pinned memory. All other calls must be the same."""
+    pinned, copies = (watched.pop(key) - bare.pop(key) for key in ("host_allocations", "copies"))
+    assert (pinned, copies) == (0, 0) or (pinned == 1 and 0 < copies <= MOST_BACKWARDS)
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
@@ -20,6 +27,9 @@ def test_each_case_gives_the_same_watched_as_bare(daemon, folder, device):
         results.append({facts.pop("name"): facts for facts in printed_facts(output)})
     bare, watched = results
     assert {name: each["raised"] for name, each in bare.items() if "raised" in each}.keys() <= RAISE_WHEN_BARE
+    for name, facts in bare.items():
+        if "calls" in facts:
+            allow_for_the_loss(facts["calls"], watched[name]["calls"])
     differences = {
         (name, key): (value, watched[name].get(key))
         for name, facts in bare.items()

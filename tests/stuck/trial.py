@@ -52,9 +52,11 @@ class Trial:
 
 
 @contextlib.contextmanager
-def trial_of(sizes, *arguments, config="{stall_after_seconds: 6}", environment=lambda folder: {}):
+def trial_of(
+    sizes, *arguments, config="{stall_after_seconds: 6}", environment=lambda folder: {}, script=SCRIPT
+):
     require_module("torch")
-    jobs = json.dumps({name: [size, str(SCRIPT), name, *arguments] for name, size in sizes.items()})
+    jobs = json.dumps({name: [size, str(script), name, *arguments] for name, size in sizes.items()})
     with tempfile.TemporaryDirectory(prefix="sw") as path:
         daemon = DaemonProcess(Path(path), config).start()
         command = [sys.executable, "-m", "tests.support.forked_ranks", path, jobs]

@@ -71,6 +71,7 @@ class FsdpNode(Node):
             phases["backward"] += (late or {}).get(rank, 0)
             phases["communication"] = max(0.0, length - self._about(0.03) - sum(phases.values()))
             heartbeat = {"type": "heartbeat", "phase": "backward", "waiting": False, "groups": groups}
+            heartbeat["host"] = {"memory_bytes": round(self._about(6e9))}
             link.send(self._record(length, phases, operations, leaked), heartbeat)
         self.devices = DeviceSnapshot(nvml_up=True, gpus=tuple(map(self._read_gpu, self.links)))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, TypeVar
 
 Key = TypeVar("Key")
-_COUNTS = ("tokens", "positions", "token_pairs", "samples", "skipped")
+_COUNTS = ("tokens", "positions", "token_pairs", "samples", "skipped", "not_finite")
 _MEMORY_PEAKS = ("peak_allocated", "reserved", "least_peak")
 _MEMORY_COUNTS = ("retries", "out_of_memory")
 

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from stepwatch.client.clock import HOST, DeviceError, Mark
 from stepwatch.client.ending import farewell, final_error, place_of, watch_exit
 from stepwatch.client.faults import is_from_signal, optional
+from stepwatch.client.host import HostReader
 from stepwatch.client.idleness import is_idle
 from stepwatch.client.notices import warn_once
 from stepwatch.client.progress import DeviceProgress
@@ -39,6 +40,7 @@ class Session:
         self.whereabouts_keys: Callable[[DeviceProgress | None, int], dict[str, object]] = lambda *_: {}
         self.phase_of_error: Callable[[BaseException], str | None] = lambda _: None
         self.whereabouts = Whereabouts()
+        self._host = HostReader()
         self.open_waits: Callable[[], list[Mark]] = list
         self.before_close: Callable[[BaseException | None], None] = lambda _: None
         self.after_fault: Callable[[], None] = lambda: None
@@ -168,6 +170,8 @@ class Session:
             phase = progress.phase or "other"
             keys["device"] = {"phase": phase, "steps_behind": progress.steps_behind, "busy": progress.is_busy}
         keys["profile"] = self.whereabouts.profile()
+        if keys["profile"]:  # a long record keeps only heartbeats that have one
+            keys["host"] = self._host.read(self.training_thread(), self.whereabouts.workers.pids)
         self.witness.recent_oom_kills()
         is_still = still > STACK_SECONDS and not self._is_idle
         keys.update(self.whereabouts_keys(progress, MAX_CALLS if is_still else 0))

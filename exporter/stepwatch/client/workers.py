@@ -106,6 +106,10 @@ class LoaderWorkers:
         self._workers: dict[socket.socket, _Worker] = {}
         self._reading = threading.Lock()
 
+    @property
+    def pids(self) -> set[int]:
+        return {worker.pid for worker in list(self._workers.values())}
+
     def listen(self) -> None:
         listener = socket.socket(socket.AF_UNIX)
         listener.setblocking(False)

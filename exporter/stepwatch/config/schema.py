@@ -51,6 +51,7 @@ class Thresholds:
     bubble_share: float = scalar(0.2, share)
     slowdown: float = scalar(0.25, share)
     throttled: float = scalar(0.05, share)
+    cpu_wait_share: float = scalar(0.4, share)
     free_memory: float = scalar(0.08, share)
     fragmentation: float = scalar(0.5, share)
     over_prediction: float = scalar(0.15, share)

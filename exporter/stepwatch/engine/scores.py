@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from stepwatch.engine.state.rank import Rank
-from stepwatch.engine.state.tally import Tally
+from stepwatch.engine.state.tally import NOT_LEARNING_SECONDS, Tally
 from stepwatch.engine.state.window import Slice
 from stepwatch.model import OptimizationEfficiency
 
@@ -42,7 +42,8 @@ def rates_of(rank: Rank, slices: list[Slice], recent: Tally, now: float, watts: 
         return Rates()
     goodput = speed = None
     if rank.attempt.compute_seconds:
-        goodput = 0.0 if has_stopped else min(1.0, recent.compute_seconds / _wall(rank, slices, recent, now))
+        productive = max(0.0, recent.compute_seconds - recent.counts.get(NOT_LEARNING_SECONDS, 0.0))
+        goodput = 0.0 if has_stopped else min(1.0, productive / _wall(rank, slices, recent, now))
     if "tokens" in rank.attempt.counts:
         speed = 0.0 if has_stopped else recent.counts.get("tokens", 0) / recent.seconds
     return _rates(rank, recent, goodput, speed, watts)

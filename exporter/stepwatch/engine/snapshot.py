@@ -53,6 +53,7 @@ class RankView:
     is_stalled: bool
     is_silent: bool
     is_waiting: bool | None
+    host_memory_bytes: float | None
 
 
 @dataclass(frozen=True)
@@ -260,6 +261,7 @@ def _view_rank(
         idle_seconds=now - rank.moved_at if is_running else None,
         is_stalled=diagnosis.is_stalled and is_running and not rank.pause,
         is_silent=diagnosis.is_silent and is_running,
+        host_memory_bytes=rank.host.latest.memory_bytes if rank.status == "running" else None,
         is_waiting=rank.is_waiting if is_running else None,
     )
 

@@ -226,7 +226,8 @@ def _rank(rank: RankView) -> document.Rank:
         phase_seconds={phase: seconds / steps for phase, seconds in phases.items()},
         time=document.Time(
             wall_seconds=totals.wall_seconds,
-            productive_seconds=totals.productive_seconds,
+            productive_seconds=totals.productive_seconds
+            and totals.productive_seconds - totals.early_not_learning_seconds,
             lost_seconds=_lost_seconds(totals),
         ),
         memory=document.Memory(
@@ -248,6 +249,8 @@ def _lost_seconds(totals: Totals) -> dict[str, float]:
         if early := min(seconds, lost.get("communication", 0.0)):
             lost["communication"] -= early
             lost[cause] = lost.get(cause, 0.0) + early
+    if totals.early_not_learning_seconds:
+        lost["not_learning"] = lost.get("not_learning", 0.0) + totals.early_not_learning_seconds
     return lost
 
 

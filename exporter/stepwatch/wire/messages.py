@@ -76,6 +76,7 @@ class Record(Struct, kw_only=True, gc=False):
     token_pairs: Amount | None = None  # the sum over rows of length squared
     samples: Amount | None = None
     skipped: Count | None = None
+    not_finite: Count | None = None  # steps with a loss that was NaN or infinite
     phases: dict[Label, Seconds] | None = None
     collectives: list[Collective] | None = None
     memory: Memory | None = None
@@ -206,6 +207,20 @@ class DeviceProgress(Struct):
     busy: bool | None = None
 
 
+class Host(Struct, gc=False):
+    memory_bytes: Amount | None = None  # the rank's and its loader workers'
+    free_bytes: Amount | None = None  # under the nearest limit
+    limit_bytes: Amount | None = None
+    shm_bytes: Amount | None = None
+    shm_free_bytes: Amount | None = None
+    cores: Size | None = None  # on which it may run
+    quota_cores: Amount | None = None
+    running_seconds: Amount | None = None  # these two are totals of the training thread
+    waiting_seconds: Amount | None = None
+    periods: Count | None = None  # and these two of the cgroup with the quota
+    throttled_periods: Count | None = None
+
+
 class Heartbeat(Struct, tag="heartbeat"):
     phase: Label | None = None
     still_seconds: Seconds | None = None
@@ -219,6 +234,7 @@ class Heartbeat(Struct, tag="heartbeat"):
     batches: Count | None = None
     out_of_batches: bool | None = None
     profile: Profile | None = None
+    host: Host | None = None
     last: bool | None = None  # it comes after the rank's death, and tells only of its last call
 
     @property

@@ -74,6 +74,10 @@ def install(reporter: Reporter, announcer: Announcer, updates: Updates, enter_ch
         announcer.note_whole_model(args[0])
         pipelines.note_deepspeed(args[0])
 
+    def enter_megatron_forward(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Function:
+        pipelines.enter_megatron_forward(args, kwargs)
+        return updates.losses.note_megatron_forward
+
     roles: dict[str, Function] = {
         "checkpoint": enter_checkpoint,
         "data": lambda args, _: tracker.fetch(id(args[0])),
@@ -87,7 +91,7 @@ def install(reporter: Reporter, announcer: Announcer, updates: Updates, enter_ch
         "device mesh": pipelines.enter_mesh,
         "schedule": pipelines.enter_schedule,
         "megatron schedule": pipelines.enter_megatron_schedule,
-        "megatron forward": pipelines.enter_megatron_forward,
+        "megatron forward": enter_megatron_forward,
         "shape inference": lambda args, _: tracker.unseen(),
     }
 

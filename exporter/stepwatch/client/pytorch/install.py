@@ -49,6 +49,12 @@ def watch(reporter: Reporter) -> Announcer:
         with optional("compile time"):
             calls.watch_compilations(callback)
 
+    def enter_backward(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Leave | None:
+        leave = calls.enter_backward()
+        if tracker.is_in_backward and tracker.is_ours():  # a framework's backward may have begun the phase
+            updates.losses.note_backward(args, kwargs)
+        return leave
+
     def enter_checkpoint(*_: object) -> Leave | None:
         return tracker.checkpoint() if reporter.session and not torch.compiler.is_compiling() else None
 
@@ -66,7 +72,7 @@ def watch(reporter: Reporter) -> Announcer:
     when_imported("torch._dynamo.eval_frame", watch_compiler)
     when_imported("torch._dynamo.callback", watch_compilations)
     with optional("backward time"):
-        patch(reporter, torch.autograd, "_engine_run_backward", calls.enter_backward, torch.autograd.graph)
+        patch(reporter, torch.autograd, "_engine_run_backward", enter_backward, torch.autograd.graph)
         tracker.probes.is_autograd_thread = lambda: bool(torch._C._current_graph_task_id() != -1)
     with optional("steps"):
         updates.install()

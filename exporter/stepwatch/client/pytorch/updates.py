@@ -13,6 +13,7 @@ from stepwatch.client.clock import HOST
 from stepwatch.client.faults import optional
 from stepwatch.client.pytorch.announcer import Announcer
 from stepwatch.client.pytorch.inputs import copy_to_host
+from stepwatch.client.pytorch.losses import Losses
 from stepwatch.client.pytorch.memory import MemoryWatcher
 from stepwatch.client.pytorch.patching import guarded, is_tracing, not_compiled
 from stepwatch.client.pytorch.reporter import Reporter
@@ -26,6 +27,7 @@ class Updates:
     def __init__(self, reporter: Reporter, announcer: Announcer, memory: MemoryWatcher) -> None:
         self._reporter, self._tracker, self._timeline = reporter, reporter.tracker, reporter.timeline
         self._counter, self._announcer, self._memory = reporter.tracker.counter, announcer, memory
+        self.losses = Losses(self._tracker)
         self._optimizer_calls = 0
         self._starts_afresh: bool | None = None  # whether the first optimizer had no state
         self._steps_before: int | None = None
@@ -88,6 +90,7 @@ class Updates:
 
     def _before_step_ends(self, optimizer: Any) -> None:
         counter, announcer = self._counter, self._announcer
+        self.losses.end_step()
         if (
             self._steps_before is None
             and counter.steps <= STEPS_TO_FIND_NUMBER

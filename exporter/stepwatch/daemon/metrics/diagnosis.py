@@ -52,6 +52,11 @@ DIAGNOSIS = Scope[RankView](
             lambda r: next((each.seconds_left for each in r.findings if each.cause == "memory_leak"), None),
         ),
         Family(
+            "host_memory_time_left_seconds",
+            "Time until the host's memory or /dev/shm runs out, while host_memory holds.",
+            lambda r: next((each.seconds_left for each in r.findings if each.cause == "host_memory"), None),
+        ),
+        Family(
             "rank_stalled_seconds",
             "Time without progress. Present only past the hang limit, also while it waits for another rank.",
             _stall,

@@ -124,6 +124,11 @@ RANKS = Scope[RankView](
             lambda r: r.lifetime.counts.get("out_of_memory"),
         ),
         Family(
+            "host_memory_bytes",
+            "Host memory that the rank and its loader workers hold, without the page cache.",
+            lambda r: r.host_memory_bytes,
+        ),
+        Family(
             "efficiency_compute_ratio",
             "Compute time over compute and exposed communication, in the window.",
             lambda r: r.efficiency.compute,

@@ -32,3 +32,11 @@ def blame_waits(job: JobFacts) -> None:
             account = None if stragglers == [number] else rest  # it does not wait for itself
             blame = Blame(pace.work + pace.wait, fixed, account, max(delayed, facts.steady.seconds))
         facts.rank.accounts.waiting.blame(blame)
+
+
+def share_failure_to_learn(job: JobFacts) -> None:
+    """Ranks that see no loss lose their time with those that do."""
+    learnings = [facts.rank.learning for facts in job.ranks.values() if facts.is_training]
+    has_failed = any(learning.has_failed and learning.sees_loss for learning in learnings)
+    for learning in learnings:
+        learning.is_in_vain = has_failed and not learning.sees_loss

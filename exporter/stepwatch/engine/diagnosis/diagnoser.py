@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 
 from stepwatch.devices.reading import DeviceSnapshot, GpuReading
 from stepwatch.engine.diagnosis import standstill
-from stepwatch.engine.diagnosis.blame import blame_waits
+from stepwatch.engine.diagnosis.blame import blame_waits, share_failure_to_learn
 from stepwatch.engine.diagnosis.facts import JobFacts, RankFacts
 from stepwatch.engine.diagnosis.failures import Failures
 from stepwatch.engine.diagnosis.finding import CRITICAL, OUTLASTS_ITS_JOB
@@ -150,6 +150,7 @@ class Diagnoser:
             yield
         self._attempt("slow_lines", name_lines, whole)
         self._attempt("accounts", blame_waits, whole)
+        self._attempt("accounts", share_failure_to_learn, whole)
         for facts in by_rank.values():
             now = Moment(facts.now, clock.timestamp() - (clock.now() - facts.now))
             if is_last:

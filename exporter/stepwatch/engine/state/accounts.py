@@ -31,7 +31,7 @@ LOSSES = (
     "other",
 )
 # Few jobs have these, so each takes a series only once it has cost time.
-RARE_LOSSES = ("compile", "generation", "stage_imbalance", "pipeline_bubble", "uneven_work")
+RARE_LOSSES = ("compile", "generation", "stage_imbalance", "pipeline_bubble", "uneven_work", "not_learning")
 
 
 class MfuBasis(NamedTuple):
@@ -59,6 +59,7 @@ class Totals:
     peak_flop: float | None = None  # what the GPU could have done in the same time
     energy_joules: float | None = None
     early_seconds: Mapping[str, float] = field(default_factory=dict)  # see `Waiting.early`
+    early_not_learning_seconds: float = 0.0  # booked as productive before that was known
 
 
 class _Outage(NamedTuple):
@@ -71,6 +72,7 @@ class TimeAccounts:
         self.mfu_basis: MfuBasis | None = None
         self.waiting = Waiting()
         self._unseen_wait = 0.0  # in a hello's totals, and not yet booked
+        self._not_learning = self._early_not_learning = 0.0  # the first is not yet booked
         self._warm_up_wall = self._warm_up_productive = 0.0
         self._metered_seconds = 0.0
         self._seconds = dict.fromkeys((PRODUCTIVE, *LOSSES, *RARE_LOSSES), 0.0)
@@ -102,6 +104,7 @@ class TimeAccounts:
             peak_flop,
             self._energy,
             dict(self.waiting.early),
+            self._early_not_learning,
         )
 
     @property
@@ -113,6 +116,7 @@ class TimeAccounts:
         productive, wall = self._seconds[PRODUCTIVE], sum(self._seconds.values())
         if not productive:
             return None
+        productive -= self._early_not_learning
         if not with_warm_up:
             productive, wall = productive - self._warm_up_productive, wall - self._warm_up_wall
         return min(1.0, max(0.0, productive / wall)) if wall > 0 else None
@@ -124,6 +128,9 @@ class TimeAccounts:
     def add_unseen_wait(self, seconds: float) -> None:
         """Totals do not tell whether it was for the network or for a straggler."""
         self._unseen_wait += seconds
+
+    def add_not_learning(self, seconds: float) -> None:
+        self._not_learning += seconds
 
     def book_stall(self, seconds_so_far: float, account: str = "hang") -> None:
         self._book(account, max(0.0, seconds_so_far - self._booked_stall))
@@ -145,9 +152,12 @@ class TimeAccounts:
             self._warm_up_wall += sum(booked.values())
             self._warm_up_productive += booked.get(PRODUCTIVE, 0.0)
         if attempt.seconds > self._booked_until or attempt.steps > self._booked.get("steps", 0):
-            self._settle(attempt, step_number, trains_since)
+            self._settle(attempt, step_number, trains_since, self._not_learning)
+            self._not_learning = 0.0
 
-    def _settle(self, attempt: Tally, step_number: int | None, trains_since: float) -> dict[str, float]:
+    def _settle(
+        self, attempt: Tally, step_number: int | None, trains_since: float, in_vain: float = 0.0
+    ) -> dict[str, float]:
         self._booked_until = attempt.seconds
         self._has_graphs |= attempt.has_graphs
         sums = {"steps": attempt.steps, **{key: attempt.counts.get(key, 0.0) for key in TOKEN_COUNTS}}
@@ -169,10 +179,17 @@ class TimeAccounts:
             _move(
                 new, PRODUCTIVE, "redone", min(1.0, max(0.0, self._redo_until - step_number + steps) / steps)
             )
+        if in_vain:
+            self._move_not_learning(new, in_vain)
         self._attribute_wait(new, steps)
         for account, seconds in new.items():
             self._book(account, seconds)
         return new
+
+    def _move_not_learning(self, new: dict[str, float], seconds: float) -> None:
+        new["not_learning"] = lost = min(seconds, new.get(PRODUCTIVE, 0.0))
+        new[PRODUCTIVE] = new.get(PRODUCTIVE, 0.0) - lost
+        self._early_not_learning = min(self._early_not_learning + seconds - lost, self._seconds[PRODUCTIVE])
 
     def _attribute_wait(self, new: dict[str, float], steps: float) -> None:
         if unseen := min(self._unseen_wait, new.get("communication", 0.0)):

@@ -12,9 +12,11 @@ from stepwatch.devices.reading import GpuReading, MigSlice
 from stepwatch.engine.state import budget
 from stepwatch.engine.state.accounts import TimeAccounts
 from stepwatch.engine.state.checkpoints import Checkpoints
+from stepwatch.engine.state.host import HostUse
+from stepwatch.engine.state.learning import Learning
 from stepwatch.engine.state.names import Fits, Names, no_room
 from stepwatch.engine.state.slices import SliceIndex
-from stepwatch.engine.state.tally import Tally
+from stepwatch.engine.state.tally import BETWEEN_STEPS, NOT_LEARNING_SECONDS, Tally
 from stepwatch.engine.state.time_by_line import TimeByLine
 from stepwatch.engine.state.window import MAX_SLICES, MIN_SLICES, Window
 from stepwatch.model.choices import squashed
@@ -105,6 +107,7 @@ class Rank:
         self.stood_still: Heartbeat | None = None  # the last that did, since its last step
         self._stood_still_at = -math.inf
         self.lines = TimeByLine()
+        self.learning, self.host = Learning(), HostUse()
         self.step_number: int | None = None
         self.began_at = self.moved_at = now  # a record, or a turn of phase, is movement
         self.heartbeat_at: float | None = None
@@ -250,6 +253,10 @@ class Rank:
         if is_warm_up := steps_before < WARM_UP_STEPS or bool(step.steps and not step.seconds):
             self.warm_up.add(step)
         self.window.add(step, now, window_seconds, attempt.seconds, is_warm_up)
+        if lost := self.learning.add(step, attempt.steps):
+            self.accounts.add_not_learning(lost)
+            counts = self.window.slices[-1].counts
+            counts[NOT_LEARNING_SECONDS] = counts.get(NOT_LEARNING_SECONDS, 0.0) + lost
         self.moved_at = self.reported_at = now
         if self.pause:
             self.set_pause(None, now)
@@ -272,6 +279,9 @@ class Rank:
         if heartbeat.last:
             self.heartbeat = structs.replace(self.heartbeat, groups=heartbeat.groups, batches=None)
             return refusal
+        if heartbeat.host:
+            is_training = not self.is_warming_up and heartbeat.phase not in (*BETWEEN_STEPS, *_PAUSES)
+            self.host.add(heartbeat.host, now, self.attempt.steps, is_training, window_seconds / 4)
         if heartbeat.profile:
             self.lines.add(heartbeat.profile, window_seconds / 2)
             heartbeat.profile = None

@@ -11,6 +11,7 @@ COMPUTE_PHASES = ("forward", "backward", "optimizer", "graph")
 BETWEEN_STEPS = ("checkpoint", "evaluation", "compile")  # phases that are no part of a step's time
 # What FLOP follow. Paired tokens are the tokens or positions whose pairs were counted.
 TOKEN_COUNTS = ("tokens", "positions", "token_pairs", "paired_tokens")
+NOT_LEARNING_SECONDS = "not_learning_seconds"  # of compute; a count that only a window's slices have
 
 
 class Tally:

@@ -4,7 +4,17 @@ from collections.abc import Callable, Mapping
 
 from stepwatch.engine.diagnosis.facts import JobFacts, RankFacts
 from stepwatch.engine.diagnosis.finding import Cause, Finding
-from stepwatch.engine.diagnosis.rules import balance, gpus, lost, memory, peers, phases, stalls
+from stepwatch.engine.diagnosis.rules import (
+    balance,
+    gpus,
+    host,
+    learning,
+    lost,
+    memory,
+    peers,
+    phases,
+    stalls,
+)
 
 JobRule = Callable[[JobFacts], Mapping[int, Finding]]  # by rank
 RankRule = Callable[[RankFacts, JobFacts], Finding | None]
@@ -23,6 +33,8 @@ JOB_RULES: dict[Cause, JobRule] = {
     "uneven_work": balance.uneven_work,
     "pipeline_bubble": balance.pipeline_bubble,
     "communication_bound": peers.communication_bound,
+    "not_learning": learning.not_learning,
+    "host_memory": host.host_memory,
 }
 RANK_RULES: dict[Cause, RankRule] = {
     "out_of_memory": _alone(memory.out_of_memory),
@@ -38,4 +50,5 @@ RANK_RULES: dict[Cause, RankRule] = {
     "memory_over_prediction": _alone(memory.over_prediction),
     "throttled": gpus.throttled,
     "slowdown": phases.slowdown,
+    "cpu_starved": _alone(host.cpu_starved),
 }

@@ -19,6 +19,7 @@ COLLECTOR_ADVICE = (
 _SCRIPT_ADVICE = "Move the fetching of batches into a DataLoader with workers, and log less often."
 ENOUGH_TO_COMPARE = 5  # slices
 JITTERS = 3  # by which steps of random length may be slower for a while
+_NO_CAUSE_OF_WAITS = {"hang", "stall", "rank_lost", "not_learning", "host_memory"}
 
 
 def input_bound(facts: RankFacts, job: JobFacts) -> Finding | None:
@@ -115,7 +116,7 @@ def slowdown(facts: RankFacts, job: JobFacts) -> Finding | None:
         return None
     grown = max(latest.phases, key=lambda phase: latest.phases[phase] - usual.phases.get(phase, 0.0))
     limits = _limits(facts.config.thresholds)
-    waits_are_explained = not job.is_whole or bool(job.found - {"hang", "stall", "rank_lost"} or job.in_turn)
+    waits_are_explained = not job.is_whole or bool(job.found - _NO_CAUSE_OF_WAITS or job.in_turn)
     if (
         "straggler" in facts.found
         or facts.found.keys() & {"throttled", "stage_imbalance", "uneven_work", *job.in_turn}

@@ -1,0 +1,76 @@
+"""Notes the steps whose loss is NaN or infinite."""
+
+from __future__ import annotations
+
+import math
+import time
+from typing import Any
+
+import torch
+
+from stepwatch.client.faults import optional
+from stepwatch.client.record import StepRecord
+from stepwatch.client.tracker import StepTracker
+
+COPY_EVERY_SECONDS = 0.01  # at most, from a GPU. A step with no copy is taken to be like the one before.
+MAX_LOSSES_A_STEP, SLOTS = 256, 4096
+
+
+class Losses:
+    def __init__(self, tracker: StepTracker) -> None:
+        self._tracker = tracker
+        self._unread: list[Any] = []  # of this step: numbers, and copies that the device has yet to write
+        self._copy_due_at = 0.0
+        self._slots: Any = None
+        self._copies = 0
+        self._is_finite: bool | None = None
+
+    def note_backward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """The arguments of autograd's engine. `autograd.grad`, and a backward inside another, are no loss."""
+        if args and args[0] and kwargs.get("accumulate_grad") and torch._C._current_graph_task_id() == -1:
+            self.note(args[0][0])
+
+    def note_megatron_forward(self, _depth: int, result: Any) -> None:
+        """The last stage gives the loss, whose memory the schedule frees before backward."""
+        output = result[0] if isinstance(result, tuple) and result else None
+        output = output[0] if isinstance(output, list) and output else output
+        if isinstance(output, torch.Tensor) and not output.dim() and output.requires_grad:
+            self.note(output)
+
+    def note(self, loss: Any) -> None:
+        if self._tracker.capture is not None or _is_observed():
+            return
+        with optional("the loss"), torch._C.DisableTorchFunction():
+            loss = loss if type(loss) is torch.Tensor else getattr(loss, "_local_tensor", None)
+            if type(loss) is not torch.Tensor or loss.numel() != 1 or not loss.is_floating_point():
+                return
+            if loss.is_cpu:
+                self._unread.append(loss.item())
+            elif loss.is_cuda and (now := time.monotonic()) >= self._copy_due_at:
+                self._copy_due_at = now + COPY_EVERY_SECONDS
+                if not torch.cuda.is_current_stream_capturing():
+                    self._unread.append(self._copy(loss))
+            del self._unread[:-MAX_LOSSES_A_STEP]
+
+    def end_step(self) -> None:
+        losses, self._unread = self._unread, []
+        if losses or self._is_finite is False:
+            self._tracker.timeline.stretch.readers.append(lambda record: self._read(losses, record))
+
+    def _copy(self, loss: Any) -> Any:
+        """Into memory that is pinned once, in the first step, as pinning may wait for the device."""
+        if self._slots is None:
+            self._slots = torch.zeros(SLOTS, 1, dtype=torch.float64, device="cpu", pin_memory=True)
+        self._copies += 1
+        slot = self._slots[self._copies % SLOTS].view(loss.dtype)[0]
+        return slot.copy_(loss.detach().view(()), non_blocking=True)
+
+    def _read(self, losses: list[Any], record: StepRecord) -> None:
+        if losses:
+            self._is_finite = all(map(math.isfinite, losses))
+        record.count("not_finite", 0 if self._is_finite else record.steps)
+
+
+def _is_observed() -> bool:
+    """A profiler or a dispatch mode would see the reading."""
+    return bool(torch._C._len_torch_dispatch_stack() or torch._C._autograd._profiler_enabled())

@@ -1,0 +1,64 @@
+"""Whether a rank's steps still teach the model anything."""
+
+from dataclasses import dataclass
+
+from stepwatch.engine.state.tally import COMPUTE_PHASES
+from stepwatch.wire.messages import Step
+
+NOT_FINITE_STEPS = 10  # whose updates were applied
+WASTED_STEPS = 40  # a loss scale that starts at 2^32 may be halved this often, less a few
+GOOD_STEP_WEIGHT = 4  # so a spell goes on while over four in five steps are wasted
+
+
+@dataclass
+class Spell:
+    """Steps of which nearly all had a loss that was not finite, or an update that was skipped."""
+
+    first_step: int  # of the attempt
+    steps: int = 0
+    not_finite: int = 0
+    skipped: int = 0
+    score: int = 0
+    unbooked_seconds: float = 0.0
+    is_proven: bool = False
+
+
+class Learning:
+    def __init__(self) -> None:
+        self.spell: Spell | None = None
+        self.sees_loss = False
+        self.is_in_vain = False  # it sees no loss, as on a pipeline's early stage, and a peer's is not finite
+
+    @property
+    def has_failed(self) -> bool:
+        return self.spell is not None and self.spell.is_proven
+
+    def add(self, record: Step, steps: int) -> float:
+        """`steps` includes the record's. Returns the seconds of compute that are now known to be lost."""
+        self.sees_loss |= record.not_finite is not None
+        wasted = min(record.steps, max(record.not_finite or 0, record.skipped or 0))
+        if not record.steps or not (wasted or self.spell or self.is_in_vain):
+            return 0.0
+        compute = sum((record.phases or {}).get(phase, 0.0) for phase in COMPUTE_PHASES)
+        lost = self._follow(record, steps, wasted, compute * wasted / record.steps)
+        return compute if self.is_in_vain else lost
+
+    def _follow(self, record: Step, steps: int, wasted: int, seconds: float) -> float:
+        spell, change = self.spell, wasted - GOOD_STEP_WEIGHT * (record.steps - wasted)
+        if spell is None or spell.score + change <= 0:
+            # In a record of many steps, the wasted ones may be the start of a spell, or far apart.
+            self.spell = spell = Spell(steps - wasted + 1, wasted - record.steps) if wasted else None
+            change = max(1, change)
+        if spell is None:
+            return 0.0
+        spell.steps += record.steps
+        spell.not_finite += record.not_finite or 0
+        spell.skipped += record.skipped or 0
+        spell.score = min(WASTED_STEPS, spell.score + change)
+        spell.unbooked_seconds += seconds
+        is_applied = spell.not_finite - spell.skipped >= NOT_FINITE_STEPS
+        spell.is_proven |= spell.score >= (NOT_FINITE_STEPS if is_applied else WASTED_STEPS)
+        if not spell.is_proven:
+            return 0.0
+        lost, spell.unbooked_seconds = spell.unbooked_seconds, 0.0
+        return lost
