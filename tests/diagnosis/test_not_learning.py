@@ -53,3 +53,10 @@ def test_a_stage_that_sees_no_loss_loses_its_time_too():
     job = Simulation(stages=[0, 1]).train(80, keys=lambda rank, _: {"not_finite": 1} if rank else {})
     assert job.found == {("not_learning", 1)}
     assert job.value("goodput_ratio", rank=0) == pytest.approx(0, abs=1e-6)
+
+
+def test_a_job_that_has_ended_had_one_spell():
+    job = Simulation().train(30, keys=wasting("not_finite", lambda *_: True)).end().wait(5)
+    job.node.engine.conclude()
+    ((_, _, finding),) = job.node.engine.findings()
+    assert (finding.cause, len(finding.episodes)) == ("not_learning", 1)

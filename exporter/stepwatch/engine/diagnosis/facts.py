@@ -43,6 +43,11 @@ class RankFacts:
         """A finding that holds has a lower bar, so that a figure near the threshold does not flap."""
         return threshold * WHILE_HELD if cause in self.held else threshold
 
+    @property
+    def is_current(self) -> bool:
+        """It runs, or this is the last verdict on it and none came before."""
+        return self.rank.status == "running" or (self.is_training and self.steady is not None)
+
     @cached_property
     def memory(self) -> MemoryUse | None:
         if self.latest is None or not self.is_training:

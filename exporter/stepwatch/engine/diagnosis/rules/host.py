@@ -16,7 +16,7 @@ BUSY_GPU = 0.9
 def host_memory(job: JobFacts) -> dict[int, Finding]:
     hosts: dict[str | None, list[RankFacts]] = {}
     for _, facts in sorted(job.ranks.items()):
-        if facts.is_training:
+        if facts.is_current:
             hosts.setdefault(facts.rank.hello.host, []).append(facts)
     found: dict[int, Finding] = {}
     for ranks in hosts.values():

@@ -7,7 +7,7 @@ from stepwatch.engine.diagnosis.finding import Finding
 
 def not_learning(job: JobFacts) -> dict[int, Finding]:
     """One rank's bad gradients reach all the others in the same step, and their losses in the next."""
-    spells = {n: spell for n, f in job.ranks.items() if f.is_training and (spell := f.rank.learning.spell)}
+    spells = {n: spell for n, f in job.ranks.items() if f.is_current and (spell := f.rank.learning.spell)}
     if not any(spell.is_proven for spell in spells.values()):
         return {}
     order = {n: (spell.first_step, not spell.not_finite) for n, spell in spells.items()}
