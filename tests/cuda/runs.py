@@ -1,6 +1,7 @@
 """Runs a script of `jobs/` on the stand-in, and notes what its daemon says meanwhile."""
 
 import json
+import re
 import sys
 import time
 from dataclasses import dataclass
@@ -24,11 +25,18 @@ def environment(daemon, **settings):
     return {
         **standin_environment(daemon.folder, **settings),
         "PYTHONPATH": str(ROOT),
+        "STEPWATCH_RUNS": str(daemon.folder / "runs"),
         "TORCH_FR_BUFFER_SIZE": "10000",
         "TORCHINDUCTOR_COMPILE_THREADS": "1",
         "TORCHINDUCTOR_CACHE_DIR": str(daemon.folder / "inductor"),
         "TRITON_CACHE_DIR": str(daemon.folder / "triton"),
     }
+
+
+def ranks_that_read_a_loss(daemon):
+    """Its value means nothing on the stand-in."""
+    texts = (file.read_text() for file in (daemon.folder / "runs").rglob("*.jsonl"))
+    return {int(re.search(r'"rank": ?(\d+)', text)[1]) for text in texts if '"not_finite"' in text}
 
 
 def facts_by_rank(output):

@@ -3,7 +3,7 @@
 import pytest
 from pytest import approx
 
-from tests.cuda.runs import watch
+from tests.cuda.runs import ranks_that_read_a_loss, watch
 from tests.cuda.sizes import LAYERS, MODEL_BYTES, PRODUCT_SECONDS, TOKENS, WIDTH
 from tests.support.programs import require_module
 
@@ -40,6 +40,7 @@ def test_zero(daemon, stage, reduction):
     require_module("deepspeed")
     run = train(daemon, "zero.py", stage)
     assert run.collective_bytes(0)[reduction] >= STEPS * MODEL_BYTES
+    assert ranks_that_read_a_loss(daemon) == {0, 1}
 
 
 def test_zero_2_waits_for_its_overlapped_reduction_in_synchronize_and_that_is_communication(daemon):

@@ -1,7 +1,7 @@
 import pytest
 from pytest import approx
 
-from tests.cuda.runs import watch
+from tests.cuda.runs import ranks_that_read_a_loss, watch
 from tests.support.programs import require_module
 from tests.support.reports import status_of
 
@@ -19,6 +19,7 @@ def test_a_pipeline_is_counted_once_and_each_rank_knows_its_place(daemon, tensor
     run.assert_ended_well()
     assert list(run.scrape.by("rank", "steps_total").values()) == [3] * ranks
     assert run.scrape.by("rank", "tokens_total") == {str(rank): TOKENS for rank in range(tensor)}
+    assert ranks_that_read_a_loss(daemon) == set(range(tensor, ranks))
     for number, rank in enumerate(run.ranks):
         assert run.phase_seconds(number)["backward"] > 0
         assert (rank["coordinates"]["pipeline"], rank["coordinates"]["tensor"]) == divmod(number, tensor)
