@@ -23,4 +23,5 @@ def standin_environment(folder, **settings):
 
     Card N has the UUID of the NVML stand-in's card N.
     """
-    return standin.environment(_library(), Path(tempfile.mkdtemp(prefix="ranks", dir=folder)), **settings)
+    ranks = Path(tempfile.mkdtemp(prefix="ranks", dir=folder))
+    return standin.environment(_library(), ranks, **{"nvml": False, **settings})

@@ -7,48 +7,34 @@ import platform
 import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from stepwatch.standin import lacking
+from stepwatch.standin.errors import BuildError
+from stepwatch.standin.toolkit import Toolkit, find_toolkit
+
 _SOURCE = Path(__file__).with_name("source")
 _LIBRARY = "libcuda.so.1"  # PyTorch and Triton open the driver by this name
-_FLAGS = ("-std=c++17", "-O2", "-shared", "-fPIC", "-pthread", "-Wl,-Bsymbolic", f"-Wl,-soname,{_LIBRARY}")
-# A wheel's folder, and a header that it must hold. NVIDIA's runtime wheel lacks `crt/`, which Triton's has.
-_HEADERS = {
-    "nvidia/cu13/include": "cuda_runtime_api.h",
-    "triton/backends/nvidia/include": "crt/host_defines.h",
-}
-
-
-class BuildError(Exception):
-    """The stand-in cannot be built here. The message says why."""
-
-
-class MissingHeaders(BuildError):
-    """The trainer has no CUDA build of PyTorch, or one for another version of CUDA."""
+_NVML = "libnvidia-ml.so.1"
 
 
 def build_library(packages: Sequence[str] | None = None) -> Path:
     """`packages` is the trainer's `sys.path`, where its CUDA wheels are. By default it is this process's."""
-    includes = [_find_headers(folder, sys.path if packages is None else packages) for folder in _HEADERS]
-    folder = _private_cache() / _content_key(includes)
+    toolkit = find_toolkit(sys.path if packages is None else packages)
+    folder = _private_cache() / _content_key(toolkit)
     library = folder / _LIBRARY
     if not library.exists():
-        folder.mkdir(exist_ok=True)
-        with (folder / "lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if not library.exists():
-                _compile(includes, library)
+        try:
+            folder.mkdir(exist_ok=True)
+            with (folder / "lock").open("w") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                if not library.exists():
+                    _build(toolkit, folder)
+        except OSError as error:
+            raise BuildError(f"cannot build the stand-in in {folder}: {error}") from error
     return library
-
-
-def _find_headers(folder: str, packages: Sequence[str]) -> Path:
-    for entry in packages:
-        if Path(entry, folder, _HEADERS[folder]).is_file():
-            return Path(entry, folder).resolve()
-    raise MissingHeaders(
-        f"the stand-in needs PyTorch's build for CUDA 13, but no installed package has {folder}"
-    )
 
 
 def _private_cache() -> Path:
@@ -66,29 +52,55 @@ def _private_cache() -> Path:
     return cache
 
 
-def _content_key(includes: Sequence[Path]) -> str:
+def _content_key(toolkit: Toolkit) -> str:
     # A home folder may be shared by machines with different processors and C libraries.
-    digest = hashlib.sha256(repr((_FLAGS, platform.machine(), os.confstr("CS_GNU_LIBC_VERSION"))).encode())
-    headers = [includes[0] / "cuda_runtime_api.h", includes[0] / "driver_types.h"]
-    for path in (*sorted(_SOURCE.iterdir()), *headers):
+    machine = (platform.machine(), os.confstr("CS_GNU_LIBC_VERSION"))
+    binaries = [(path.name, path.stat().st_size) for path in (*toolkit.libraries, *toolkit.callers)]
+    digest = hashlib.sha256(repr((machine, binaries)).encode())
+    own = [*sorted(_SOURCE.rglob("*.*")), Path(__file__), Path(lacking.__file__)]
+    for path in (*own, toolkit.headers / "cuda_runtime_api.h", toolkit.headers / "driver_types.h"):
         digest.update(path.name.encode() + b"\0" + path.read_bytes())
     return digest.hexdigest()[:16]
 
 
-def _compile(includes: Sequence[Path], library: Path) -> None:
-    compiler = shutil.which("g++")
-    if compiler is None:
-        raise BuildError("the stand-in needs g++, which is not installed")
-    unfinished = library.with_name("unfinished")
-    search = [f"-I{_SOURCE}", *(f"-isystem{folder}" for folder in includes)]
-    exports = f"-Wl,--version-script={_SOURCE / 'exports.map'}"
-    done = subprocess.run(
-        [compiler, *_FLAGS, *search, exports, "-x", "c++", "-", "-o", unfinished, "-ldl"],
+def _build(toolkit: Toolkit, folder: Path) -> None:
+    compiler = ("g++", "-fPIC", "-pthread", f"-I{_SOURCE}", f"-isystem{toolkit.headers}")
+    shared = (*compiler, "-shared", "-Wl,-Bsymbolic", f"-Wl,--version-script={_SOURCE / 'exports.map'}")
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        code, library = Path(scratch, "code.o"), Path(scratch, _LIBRARY)
         # As one unit, the headers are read once and not once a file.
-        input="".join(f'#include "{path.name}"\n' for path in sorted(_SOURCE.glob("*.cpp"))),
-        capture_output=True,
-        text=True,
-    )
+        unit = "".join(f'#include "{path.name}"\n' for path in sorted(_SOURCE.glob("*.cpp")))
+        _run(*compiler, "-std=c++17", "-O2", "-c", "-o", code, "-xc++", "-", text=unit)
+        gaps, aliases = lacking.fill_gaps(_calls_of(toolkit), _symbols("--defined-only", code))
+        _run(*shared, f"-Wl,-soname,{_LIBRARY}", *aliases, "-o", library, code, "-xc", "-", "-ldl", text=gaps)
+        (folder / "nvml").mkdir(exist_ok=True)
+        _run(*shared, f"-Wl,-soname,{_NVML}", "-o", folder / "nvml" / _NVML, library, "-xc", _SOURCE / "nvml.c")
+        for link, target in ((folder / "libcuda.so", _LIBRARY), (folder / "nvml/libnvidia-ml.so", _NVML)):
+            link.unlink(missing_ok=True)
+            link.symlink_to(target)
+        library.replace(folder / _LIBRARY)
+
+
+def _calls_of(toolkit: Toolkit) -> set[str]:
+    return {
+        *lacking.driver_calls((toolkit.headers / "cuda.h").read_text(errors="replace")),
+        *_symbols("--dynamic --defined-only", *toolkit.libraries),
+        *_symbols("--dynamic --undefined-only", *toolkit.callers),  # of libraries that were not found
+    }
+
+
+def _symbols(which: str, *files: Path) -> set[str]:
+    lines = _run("nm", "--portability", *which.split(), *files).splitlines() if files else []
+    return {words[0].partition("@")[0] for words in map(str.split, lines) if words[1:2] in (["T"], ["U"])}
+
+
+def _run(program: str, *arguments: str | Path, text: str = "") -> str:
+    if shutil.which(program) is None:
+        raise BuildError(
+            f"the stand-in needs {program}, which is not installed. Install g++ (`apt install g++` or "
+            "`dnf install gcc-c++`), or load your cluster's GCC module."
+        )
+    done = subprocess.run([program, *arguments], input=text, capture_output=True, text=True, errors="replace")
     if done.returncode:
-        raise BuildError(f"g++ could not compile the stand-in:\n{done.stderr[-4000:]}")
-    unfinished.replace(library)
+        raise BuildError(f"{program} could not build the stand-in:\n{done.stderr[-4000:]}")
+    return done.stdout

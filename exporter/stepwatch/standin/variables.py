@@ -18,16 +18,20 @@ def environment(
     alone: bool = False,
     card: Card = H100,
     overdraft: bool = False,
+    nvml: bool = True,
 ) -> dict[str, str]:
     """What to add to this process's variables.
 
     Ranks meet through files in `folder`, which the caller makes and removes. `pace` multiplies the time that
     all work takes, so at 0 it takes none. With `alone`, collectives wait for nobody, and one process can play
     any rank of any world. With `overdraft`, an allocation past the card's memory fails once, which makes
-    PyTorch empty its cache, and is granted when it is asked for again.
+    PyTorch empty its cache, and is granted when it is asked for again. With `nvml`, NVML describes
+    the same cards.
     """
+    searched = [library.parent, library.parent / "nvml"]
     return {
-        "LD_PRELOAD": os.pathsep.join(filter(None, [str(library), os.environ.get("LD_PRELOAD")])),
+        "LD_PRELOAD": _put_first("LD_PRELOAD", [library]),
+        **({"LD_LIBRARY_PATH": _put_first("LD_LIBRARY_PATH", searched)} if nvml else {}),
         "CUDA_VISIBLE_DEVICES": ",".join(map(str, range(gpus))),
         "STANDIN_DIR": str(folder.resolve()),
         "STANDIN_GPUS": str(gpus),
@@ -40,7 +44,12 @@ def environment(
         "STANDIN_MINOR": str(card.minor),
         "STANDIN_MULTIPROCESSORS": str(card.multiprocessors),
         "TRITON_LIBCUDA_PATH": str(library.parent),
-        "TORCH_CUDNN_SDPA_DEPRIORITIZED": "1",  # there is no cuDNN, so attention takes the flash kernel
+        # The workspace of cuDNN's attention is unknown. PyTorch's own kernels allocate the like in the open.
+        "TORCH_CUDNN_SDPA_DEPRIORITIZED": "1",
         "NCCL_SOCKET_IFNAME": "lo",
         "GLOO_SOCKET_IFNAME": "lo",
     }
+
+
+def _put_first(variable: str, paths: list[Path]) -> str:
+    return os.pathsep.join(filter(None, [*map(str, paths), os.environ.get(variable)]))

@@ -36,6 +36,11 @@ MULTIPLIES(cublasSgemmEx)
 MULTIPLIES(cublasDgemm_v2)
 MULTIPLIES(cublasGemmStridedBatchedEx)
 MULTIPLIES(cublasSgemmStridedBatched)
+MULTIPLIES(cublasDgemmStridedBatched)
+MULTIPLIES(cublasCgemm_v2)
+MULTIPLIES(cublasCgemmStridedBatched)
+MULTIPLIES(cublasZgemm_v2)
+MULTIPLIES(cublasZgemmStridedBatched)
 
 SUCCEEDS(cublasDestroy_v2)
 SUCCEEDS(cublasSetMathMode)
@@ -44,7 +49,16 @@ SUCCEEDS(cublasSetWorkspace_v2)
 SUCCEEDS(cublasSetSmCountTarget)
 SUCCEEDS(cublasSdot_v2)
 SUCCEEDS(cublasDotEx)
+SUCCEEDS(cublasDdot_v2)
 SUCCEEDS(cublasSgemv_v2)
+SUCCEEDS(cublasDgemv_v2)
+SUCCEEDS(cublasStrsm_v2)
+SUCCEEDS(cublasDtrsm_v2)
+SUCCEEDS(cublasStrsmBatched)
+SUCCEEDS(cublasDtrsmBatched)
+SUCCEEDS(cublasSgetrfBatched)
+SUCCEEDS(cublasDgetrfBatched)
+SUCCEEDS(cublasLtDestroy)
 SUCCEEDS(cublasLtMatmulDescDestroy)
 SUCCEEDS(cublasLtMatmulDescSetAttribute)
 SUCCEEDS(cublasLtMatmulPreferenceDestroy)
@@ -71,15 +85,13 @@ int cublasGetPointerMode_v2(void*, int* mode) {
   return 0;
 }
 
-int cublasLtMatmulDescCreate(void** description) {
-  *description = &any_handle;
-  return 0;
-}
+// These two report on their arguments to the host.
+int cublasSgetrsBatched(void*, int, int, int, void*, int, void*, void*, int, int* fault) { return *fault = 0; }
+int cublasDgetrsBatched(void*, int, int, int, void*, int, void*, void*, int, int* fault) { return *fault = 0; }
 
-int cublasLtMatmulPreferenceCreate(void** preference) {
-  *preference = &any_handle;
-  return 0;
-}
+GIVES_HANDLE(cublasLtCreate)
+GIVES_HANDLE(cublasLtMatmulDescCreate)
+GIVES_HANDLE(cublasLtMatmulPreferenceCreate)
 
 int cublasLtMatrixLayoutCreate(void** layout, int, uint64_t rows, uint64_t columns) {
   *layout = new MatrixLayout{rows, columns};

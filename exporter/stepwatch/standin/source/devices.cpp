@@ -7,6 +7,9 @@
 
 using namespace standin;
 
+constexpr int L2_BYTES = 50 << 20;
+constexpr auto VIRTUAL_MEMORY_SUPPORTED = (cudaDeviceAttr)102;  // only the driver's header names it
+
 // The card behind each ordinal. As in CUDA, the list ends at the first entry that names no card.
 static std::vector<int> visible_cards() {
   std::vector<int> cards;
@@ -75,7 +78,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   p.minor = MINOR;
   p.multiProcessorCount = MULTIPROCESSORS;
   p.warpSize = 32;
-  p.l2CacheSize = 50 << 20;
+  p.l2CacheSize = L2_BYTES;
   p.maxThreadsPerBlock = p.maxThreadsDim[0] = p.maxThreadsDim[1] = 1024;
   p.maxThreadsDim[2] = 64;
   p.maxGridSize[0] = 2147483647;
@@ -92,6 +95,16 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
   static const auto& known = *new std::map<cudaDeviceAttr, int>{
       {cudaDevAttrMaxThreadsPerBlock, 1024},
+      {cudaDevAttrMaxBlockDimX, 1024},
+      {cudaDevAttrMaxBlockDimY, 1024},
+      {cudaDevAttrMaxBlockDimZ, 64},
+      {cudaDevAttrL2CacheSize, L2_BYTES},
+      {cudaDevAttrUnifiedAddressing, 1},
+      {cudaDevAttrManagedMemory, 1},
+      {cudaDevAttrConcurrentManagedAccess, 1},
+      {cudaDevAttrCooperativeLaunch, 1},
+      {cudaDevAttrClusterLaunch, MAJOR >= 9},
+      {VIRTUAL_MEMORY_SUPPORTED, 1},
       {cudaDevAttrMaxGridDimX, 2147483647},
       {cudaDevAttrMaxGridDimY, 65535},
       {cudaDevAttrMaxGridDimZ, 65535},

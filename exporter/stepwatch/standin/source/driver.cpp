@@ -1,6 +1,9 @@
 // The driver's calls that PyTorch and Triton make. Each declares only the arguments that it reads.
 #include <dlfcn.h>
 
+#include <string>
+
+#include "notices.h"
 #include "queue.h"
 
 using namespace standin;
@@ -14,7 +17,10 @@ struct DriverLaunch {  // the start of CUlaunchConfig
   void* stream;
 };
 
-int not_supported() { return cudaErrorNotSupported; }
+void* own_symbol(const char* name) {
+  static void* self = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+  return dlsym(self, name);
+}
 
 int give_handle(void** handle) {
   *handle = &any_handle;
@@ -25,12 +31,38 @@ int give_handle(void** handle) {
 
 extern "C" {
 
+// Every call in the trainer's cuda.h is found, if only as one that says that it is lacking.
+int cuGetProcAddress_v2(const char* name, void** function, int, uint64_t, int* result) {
+  *function = own_symbol(strcmp(name, "cuGetProcAddress") ? name : "cuGetProcAddress_v2");
+  if (result) *result = *function ? cudaDriverEntryPointSuccess : cudaDriverEntryPointSymbolNotFound;
+  return 0;
+}
+
+int cuGetProcAddress(const char* name, void** function) {
+  cuGetProcAddress_v2(name, function, 0, 0, nullptr);
+  return *function ? cudaSuccess : cudaErrorSymbolNotFound;
+}
+
 cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** function, unsigned, unsigned long long,
                                              cudaDriverEntryPointQueryResult* result) {
-  void* found = dlsym(RTLD_DEFAULT, name);
-  *function = found ? found : (void*)not_supported;
-  if (result) *result = cudaDriverEntryPointSuccess;
-  return cudaSuccess;
+  return (cudaError_t)cuGetProcAddress_v2(name, function, 0, 0, (int*)result);
+}
+
+cudaError_t cudaGetDriverEntryPoint(const char* name, void** function, unsigned long long,
+                                    cudaDriverEntryPointQueryResult* result) {
+  return cudaGetDriverEntryPointByVersion(name, function, 0, 0, result);
+}
+
+// NVIDIA's own runtime starts with this, and what it gives is not documented. Its compilers and its profiler
+// also ask, and do without.
+int cuGetExportTable() {
+  Dl_info caller;
+  std::string library = dladdr(__builtin_return_address(0), &caller) ? basename(caller.dli_fname) : "a library";
+  for (const char* undemanding : {"libnvrtc", "libnvJitLink", "libcupti"}) {
+    if (library.find(undemanding) == 0) return cudaErrorNotSupported;
+  }
+  std::string name = "cuGetExportTable, for the copy of CUDA's runtime in " + library;
+  return standin_lacks(name.c_str(), cudaErrorNotSupported);
 }
 
 SUCCEEDS(cuInit)
@@ -39,12 +71,19 @@ SUCCEEDS(cuCtxSetLimit)
 SUCCEEDS(cuFuncSetAttribute)
 SUCCEEDS(cuFuncSetCacheConfig)
 SUCCEEDS(cuModuleUnload)
+SUCCEEDS(cuLogsRegisterCallback)
+SUCCEEDS(cuLogsUnregisterCallback)
+SUCCEEDS(cuTensorMapEncodeTiled)
+SUCCEEDS(cuTensorMapEncodeIm2col)
 
 int cuDriverGetVersion(int* version) { return cudaDriverGetVersion(version); }
 int cuCtxGetDevice(int* device) { return cudaGetDevice(device); }
 int cuCtxGetCurrent(void** context) { return give_handle(context); }
 int cuModuleLoad(void** module) { return give_handle(module); }
 int cuModuleLoadData(void** module) { return give_handle(module); }
+int cuModuleLoadDataEx(void** module) { return give_handle(module); }
+int cuDeviceGetCount(int* count) { return cudaGetDeviceCount(count); }
+int cuCtxSynchronize() { return synchronise_device(); }
 int cuModuleGetFunction(void** function) { return give_handle(function); }
 int cuLaunchKernel(void*, int, int, int, int, int, int, int, void* stream) { return launch_kernel(stream); }
 int cuLaunchKernelEx(const void* launch) { return launch_kernel(((const DriverLaunch*)launch)->stream); }
@@ -81,6 +120,12 @@ int cuFuncGetAttribute(int* value, int attribute) {
   return 0;
 }
 
+int cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks) {
+  return cudaOccupancyMaxActiveBlocksPerMultiprocessor(blocks, nullptr, 0, 0);
+}
+
+int cuOccupancyMaxActiveClusters(int* clusters) { return cuOccupancyMaxActiveBlocksPerMultiprocessor(clusters); }
+
 int cuPointerGetAttribute(void** device_pointer, int, void* pointer) {
   *device_pointer = pointer;
   return 0;
@@ -90,4 +135,6 @@ int cuGetErrorString(int error, const char** text) {
   *text = error == cudaErrorNotSupported ? "the stand-in lacks this driver call" : "the stand-in GPU failed";
   return 0;
 }
+
+int cuGetErrorName(int error, const char** text) { return cuGetErrorString(error, text); }
 }

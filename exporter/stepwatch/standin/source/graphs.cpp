@@ -62,9 +62,13 @@ cudaError_t cudaStreamEndCapture(cudaStream_t handle, cudaGraph_t* graph) {
   return valid ? cudaSuccess : fail(cudaErrorStreamCaptureInvalidated);
 }
 
+// CUDA 12's header adds _v2 to this name, as it does to cudaGetDeviceProperties.
 cudaError_t cudaStreamGetCaptureInfo(cudaStream_t handle, cudaStreamCaptureStatus* status,
                                      unsigned long long* id, cudaGraph_t* graph, const cudaGraphNode_t**,
-                                     const cudaGraphEdgeData**, size_t* dependencies) {
+#if CUDART_VERSION >= 13000
+                                     const cudaGraphEdgeData**,
+#endif
+                                     size_t* dependencies) {
   Lock lock = enter_context();
   Graph* capture = stream_of(handle).capture;
   *status = capture ? capture->status : cudaStreamCaptureStatusNone;
@@ -75,7 +79,7 @@ cudaError_t cudaStreamGetCaptureInfo(cudaStream_t handle, cudaStreamCaptureStatu
 }
 
 cudaError_t cudaStreamIsCapturing(cudaStream_t handle, cudaStreamCaptureStatus* status) {
-  return cudaStreamGetCaptureInfo(handle, status, nullptr, nullptr, nullptr, nullptr, nullptr);
+  return cudaStreamGetCaptureInfo(handle, status);
 }
 
 cudaError_t cudaGraphGetNodes(cudaGraph_t graph, cudaGraphNode_t*, size_t* count) {
@@ -87,6 +91,10 @@ cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* executable, cudaGraph
                                           unsigned long long) {
   *executable = (cudaGraphExec_t)graph;
   return cudaSuccess;
+}
+
+cudaError_t cudaGraphInstantiate(cudaGraphExec_t* executable, cudaGraph_t graph, unsigned long long flags) {
+  return cudaGraphInstantiateWithFlags(executable, graph, flags);
 }
 
 cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t handle) {

@@ -1,10 +1,20 @@
 // Launching kernels through the runtime. Each takes the same short time and computes nothing.
 #include "card.h"
+#include "notices.h"
 #include "queue.h"
 
 using namespace standin;
 
 static thread_local cudaLaunchConfig_t pushed_launch;
+
+// The kernels of PyTorch's own attention in 16 bits, which run where cuDNN's might have.
+static auto& attention_kernels = *new std::set<const void*>;
+
+static cudaError_t launch_function(const void* function, cudaStream_t stream) {
+  bool is_attention = (Lock(state_mutex), attention_kernels.count(function));
+  if (is_attention) substituted("attention");
+  return launch_kernel(stream);
+}
 
 extern "C" {
 
@@ -14,9 +24,19 @@ void** __cudaRegisterFatBinary(void*) {
   return &handle;
 }
 SUCCEEDS(__cudaRegisterFatBinaryEnd)
-SUCCEEDS(__cudaRegisterFunction)
+SUCCEEDS(__cudaRegisterManagedVar)
+SUCCEEDS(__cudaRegisterHostVar)
+SUCCEEDS(__cudaInitModule)
 SUCCEEDS(__cudaRegisterVar)
 SUCCEEDS(__cudaUnregisterFatBinary)
+
+void __cudaRegisterFunction(void**, const void* function, char*, const char* name) {
+  for (const char* mark : {"flash_fwd", "fmha_cutlassF_bf16", "fmha_cutlassF_f16"}) {
+    if (!strstr(name, mark)) continue;
+    Lock lock(state_mutex);
+    attention_kernels.insert(function);
+  }
+}
 
 int __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t shared_bytes, cudaStream_t stream) {
   pushed_launch = {grid, block, shared_bytes, stream, nullptr, 0};
@@ -36,11 +56,15 @@ int __cudaGetKernel(const void** kernel, const void* function) {
   return 0;
 }
 
-int __cudaLaunchKernel(void*, dim3, dim3, void**, size_t, cudaStream_t stream) {
-  return launch_kernel(stream);
+int __cudaLaunchKernel(void* function, dim3, dim3, void**, size_t, cudaStream_t stream) {
+  return launch_function(function, stream);
 }
 
-cudaError_t cudaLaunchKernel(const void*, dim3, dim3, void**, size_t, cudaStream_t stream) {
+cudaError_t cudaLaunchKernel(const void* function, dim3, dim3, void**, size_t, cudaStream_t stream) {
+  return launch_function(function, stream);
+}
+
+cudaError_t cudaLaunchCooperativeKernel(const void*, dim3, dim3, void**, size_t, cudaStream_t stream) {
   return launch_kernel(stream);
 }
 
@@ -49,6 +73,10 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* launch, const void*, v
 }
 
 cudaError_t cudaFuncSetAttribute(const void*, cudaFuncAttribute, int) { return cudaSuccess; }
+
+cudaError_t cudaFuncSetCacheConfig(const void*, cudaFuncCache) { return cudaSuccess; }
+SUCCEEDS(cudaProfilerStart)
+SUCCEEDS(cudaProfilerStop)
 
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void*) {
   *attributes = {};
@@ -62,5 +90,9 @@ cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks, 
                                                                    unsigned) {
   *blocks = 2;
   return cudaSuccess;
+}
+
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, const void*, int, size_t) {
+  return cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(blocks, nullptr, 0, 0, 0);
 }
 }

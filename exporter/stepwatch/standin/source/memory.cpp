@@ -3,45 +3,19 @@
 
 #include <string>
 
+#include "memory.h"
+#include "notices.h"
 #include "queue.h"
 
-using namespace standin;
-
-namespace {
-
-constexpr double COPY_SECONDS = 2e-6, DEVICE_BYTES_PER_SECOND = 1.5e12, PCIE_BYTES_PER_SECOND = 55e9;
-
-struct Block {
-  size_t size;
-  int device;
-};
-using Blocks = std::map<const char*, Block>;
-
-auto& device_blocks = *new Blocks;
-auto& pinned_blocks = *new Blocks;
-auto& used_bytes = *new std::map<int, size_t>;
-
-const Block* block_at(const Blocks& blocks, const void* pointer) {
-  auto after = blocks.upper_bound((const char*)pointer);
-  if (after == blocks.begin()) return nullptr;
-  auto& [start, block] = *std::prev(after);
-  return (const char*)pointer < start + block.size ? &block : nullptr;
-}
-
-bool has_room(size_t size) {
-  static thread_local size_t refused = 0;
-  long excess = outside_bytes + used_bytes[current_device] + size - CAPACITY;
-  bool granted = excess <= 0 || (OVERDRAFT && refused == size);
-  refused = granted ? 0 : size;
-  if (granted) counts.overdraft_bytes = std::max(counts.overdraft_bytes, excess);
-  return granted;
-}
+namespace standin {
 
 // One byte more is mapped, because a mapping cannot be empty.
 cudaError_t allocate(Blocks& blocks, void** pointer, size_t size) {
   int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
   void* start = mmap(nullptr, size + 1, PROT_READ | PROT_WRITE, flags, -1, 0);
-  if (start == MAP_FAILED) return fail(cudaErrorMemoryAllocation);
+  if (start == MAP_FAILED) {  // this is the host's limit, and must not pass for a full card
+    return (cudaError_t)standin_lacks("cudaMalloc's address space (see ulimit -v)", cudaErrorOperatingSystem);
+  }
   blocks[(const char*)start] = {size, current_device};
   *pointer = start;
   return cudaSuccess;
@@ -54,9 +28,38 @@ Block release(Blocks& blocks, void* pointer) {
   return entry.mapped();
 }
 
+bool charge(int device, size_t size) {
+  long excess = outside_bytes + used_bytes[device] + size - CAPACITY;
+  if (excess > 0 && !overdraft_due) {
+    overdraft_due = OVERDRAFT;
+    return false;
+  }
+  counts.overdraft_bytes = std::max(counts.overdraft_bytes, excess);
+  used_bytes[device] += size;
+  return true;
+}
+
+}  // namespace standin
+
+using namespace standin;
+
+namespace {
+
+constexpr double COPY_SECONDS = 2e-6, DEVICE_BYTES_PER_SECOND = 1.5e12, PCIE_BYTES_PER_SECOND = 55e9;
+
+auto& pinned_blocks = *new Blocks;
+
+const Block* block_at(const Blocks& blocks, const void* pointer) {
+  auto after = blocks.upper_bound((const char*)pointer);
+  if (after == blocks.begin()) return nullptr;
+  auto& [start, block] = *std::prev(after);
+  return (const char*)pointer < start + block.size ? &block : nullptr;
+}
+
 cudaError_t copy(void* to, const void* from, size_t size, cudaMemcpyKind kind, void* handle, bool blocks) {
   Lock lock = enter_context();
   counts.copies++;
+  overdraft_due = false;
   double rate = kind == cudaMemcpyDeviceToDevice ? DEVICE_BYTES_PER_SECOND : PCIE_BYTES_PER_SECOND;
   double seconds = (COPY_SECONDS + size / rate) * PACE;
   size_t moved = size <= SMALL_BYTES ? size : 0;
@@ -84,20 +87,39 @@ cudaError_t copy(void* to, const void* from, size_t size, cudaMemcpyKind kind, v
 
 extern "C" {
 
-cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
-  Lock lock = enter_context();
-  *free = CAPACITY - std::min(CAPACITY, outside_bytes + used_bytes[current_device]);
+void standin_memory(int device, size_t* free, size_t* total) {
+  Lock lock(state_mutex);
+  *free = CAPACITY - std::min(CAPACITY, outside_bytes + used_bytes[device]);
   *total = CAPACITY;
+}
+
+cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
+  enter_context();
+  standin_memory(current_device, free, total);
   return cudaSuccess;
 }
 
 cudaError_t cudaMalloc(void** pointer, size_t size) {
   Lock lock = enter_context();
   if (cudaError_t error = refuse_if_unsafe()) return error;
-  if (!has_room(size)) return fail(cudaErrorMemoryAllocation);
-  if (cudaError_t error = allocate(device_blocks, pointer, size)) return error;
+  if (!charge(current_device, size)) return fail(cudaErrorMemoryAllocation);
+  overdraft_due = false;
   counts.allocations++;
-  used_bytes[current_device] += size;
+  return allocate(device_blocks, pointer, size);
+}
+
+// The driver moves managed memory to the host when the card fills, so it is not counted.
+cudaError_t cudaMallocManaged(void** pointer, size_t size, unsigned) {
+  substituted("managed_memory");
+  Lock lock = enter_context();
+  return allocate(pinned_blocks, pointer, size);
+}
+
+#if CUDART_VERSION >= 13000
+cudaError_t cudaMemPrefetchAsync(const void*, size_t, cudaMemLocation, unsigned, cudaStream_t) {
+#else
+cudaError_t cudaMemPrefetchAsync(const void*, size_t, int, cudaStream_t) {
+#endif
   return cudaSuccess;
 }
 
@@ -106,6 +128,7 @@ cudaError_t cudaFree(void* pointer) {
   Lock lock = enter_context();
   Block block = release(device_blocks, pointer);
   used_bytes[block.device] -= block.size;
+  release(pinned_blocks, pointer);  // if it is managed
   return cudaSuccess;
 }
 
@@ -114,6 +137,20 @@ cudaError_t cudaHostAlloc(void** pointer, size_t size, unsigned) {
   counts.host_allocations++;
   return allocate(pinned_blocks, pointer, size);
 }
+
+cudaError_t cudaMallocHost(void** pointer, size_t size) { return cudaHostAlloc(pointer, size, 0); }
+
+cudaError_t cudaHostGetDevicePointer(void** device_pointer, void* pointer, unsigned) {
+  *device_pointer = pointer;
+  return cudaSuccess;
+}
+
+// A device variable's twin on the host serves as the variable.
+cudaError_t cudaGetSymbolAddress(void** pointer, const void* symbol) {
+  return cudaHostGetDevicePointer(pointer, (void*)symbol, 0);
+}
+
+cudaError_t cudaMemcpyToSymbol(const void*, const void*, size_t, size_t, cudaMemcpyKind) { return cudaSuccess; }
 
 cudaError_t cudaFreeHost(void* pointer) {
   Lock lock = enter_context();
@@ -158,6 +195,16 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t size, cudaMemcpyK
 
 cudaError_t cudaMemcpyPeerAsync(void* to, int, const void* from, int, size_t size, cudaStream_t stream) {
   return copy(to, from, size, cudaMemcpyDeviceToDevice, stream, false);
+}
+
+cudaError_t cudaMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t width,
+                              size_t height, cudaMemcpyKind kind, cudaStream_t stream) {
+  if (width * height > SMALL_BYTES) return copy(to, from, width * height, kind, stream, false);
+  for (size_t row = 0; row < height; row++) {
+    auto error = copy((char*)to + row * to_pitch, (char*)from + row * from_pitch, width, kind, stream, false);
+    if (error) return error;
+  }
+  return cudaSuccess;
 }
 
 cudaError_t cudaMemsetAsync(void* pointer, int value, size_t size, cudaStream_t stream) {

@@ -206,6 +206,9 @@ int ncclCommSplit(Communicator* parent, int color, int key, Communicator** made)
   return 0;
 }
 
+int ncclMemAlloc(void** pointer, size_t size) { return cudaMalloc(pointer, size) ? UNHANDLED_CUDA_ERROR : 0; }
+int ncclMemFree(void* pointer) { return cudaFree(pointer) ? UNHANDLED_CUDA_ERROR : 0; }
+
 int ncclCommCount(Communicator* communicator, int* size) {
   *size = communicator->size;
   return 0;
@@ -265,6 +268,11 @@ int ncclAllGather(void* input, void* output, size_t count, int type, Communicato
                   void* stream) {
   size_t part = bytes_of(count, type), total = part * communicator->size;
   return add_call({Call::COLLECTIVE, communicator, stream, EVERYONE, EVERYONE, input, output, part, total});
+}
+
+int ncclGather(void* input, void* output, size_t count, int type, int root, Communicator* communicator,
+               void* stream) {
+  return ncclAllGather(input, root == communicator->rank ? output : nullptr, count, type, communicator, stream);
 }
 
 int ncclReduceScatter(void*, void*, size_t count, int type, int, Communicator* communicator, void* stream) {

@@ -73,6 +73,7 @@ cudaError_t admit(Lock& lock, Stream& stream) {
 cudaError_t launch_kernel(const void* handle, double seconds) {
   Lock lock = enter_context();
   counts.launches++;
+  overdraft_due = false;
   return enqueue(lock, handle, [seconds](double start) { return start + seconds * PACE * slowness; });
 }
 

@@ -47,6 +47,9 @@ inline thread_local cudaError_t last_error = cudaSuccess;
 
 inline cudaError_t fail(cudaError_t error) { return last_error = error; }
 
+// Set when an allocation is refused under OVERDRAFT, and cleared when the thread has plainly been served.
+inline thread_local bool overdraft_due = false;
+
 inline thread_local int current_device = 0;
 inline auto& contexts = *new std::set<int>;
 
@@ -63,3 +66,9 @@ inline char any_handle;  // what handles with no content point at
 
 #define SUCCEEDS(name) \
   int name() { return 0; }
+
+#define GIVES_HANDLE(name)            \
+  int name(void** handle) {           \
+    *handle = &standin::any_handle;   \
+    return 0;                         \
+  }
