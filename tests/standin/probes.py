@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from ctypes import byref, c_double, c_float, c_int, c_size_t, c_void_p
@@ -122,6 +123,37 @@ def overdraw():
     for pointer in pointers:
         cuda.cudaFree(pointer)
     return [errors, cuda.standin_count(b"overdraft_bytes")]
+
+
+def lacks():
+    """One call each of the runtime, the driver by name and by look-up, cuBLAS, cuSPARSE and NCCL."""
+    found = c_void_p()
+    cuda.cudaGetDriverEntryPointByVersion(b"cuMulticastCreate", byref(found), 12000, 0, None)
+    calls = [cuda.cudaIpcGetMemHandle, cuda.cuMemAllocPitch_v2, ctypes.CFUNCTYPE(c_int)(found.value)]
+    calls += [cuda.cublasZher2k_v2, cuda.cusparseCreate, cuda.ncclCommShrink]
+    return [call() for call in calls * 2]
+
+
+def nvml():
+    library, count, card = ctypes.CDLL("libnvidia-ml.so.1"), c_int(), c_void_p()
+    name, memory = ctypes.create_string_buffer(96), (c_size_t * 3)()
+    cuda.standin_set_outside_bytes(ctypes.c_long(100))
+    cuda.cudaMalloc(byref(c_void_p()), c_size_t(600))
+    library.nvmlDeviceGetCount_v2(byref(count))
+    library.nvmlDeviceGetHandleByIndex_v2(0, byref(card))
+    library.nvmlDeviceGetName(card, name, len(name))
+    library.nvmlDeviceGetMemoryInfo(card, memory)
+    return [count.value, name.value.decode(), *memory]
+
+
+def opening(*paths):
+    def error_of(path):
+        try:
+            os.close(os.open(path, os.O_RDONLY))
+        except OSError as error:
+            return error.errno
+
+    return list(map(error_of, paths))
 
 
 def split():

@@ -1,5 +1,6 @@
 """Other tests trust the stand-in's counts, errors and times."""
 
+import errno
 import json
 import os
 import subprocess
@@ -47,6 +48,24 @@ def test_the_runtime_and_the_driver_describe_the_chosen_card(probe):
 def test_an_overdraft_is_granted_at_the_second_asking(probe):
     assert probe("overdraw", memory_bytes=1000) == [[0, NO_MEMORY, NO_MEMORY, NO_MEMORY], 0]
     assert probe("overdraw", memory_bytes=1000, overdraft=True) == [[0, NO_MEMORY, 0, NO_MEMORY], 300]
+
+
+def test_a_call_that_is_lacking_fails_and_is_named_once(probe, folder, capfd):
+    names = ["cudaIpcGetMemHandle", "cuMemAllocPitch_v2", "cuMulticastCreate"]
+    names += ["cublasZher2k_v2", "cusparseCreate", "ncclCommShrink"]
+    assert probe("lacks") == [801, 801, 801, 15, 10, 5] * 2
+    assert (folder / "lacking").read_text().splitlines() == names
+    assert capfd.readouterr().err.splitlines() == [f"stepwatch: the stand-in GPU lacks {n}" for n in names]
+
+
+def test_nvml_describes_the_same_cards(probe):
+    seen = probe("nvml", nvml=True, gpus=3, memory_bytes=1000, card=card_of("T4"))
+    assert seen == [3, "NVIDIA T4", 1000, 300, 700]
+
+
+def test_the_files_of_a_real_gpu_cannot_be_opened(probe):
+    errors = probe("opening", "/dev/nvidia-that-no-machine-has", "/dev/that-no-machine-has", "/dev/null")
+    assert errors == [errno.EPERM, errno.ENOENT, None]
 
 
 def test_a_rank_that_is_alone_splits_without_its_peers(probe):

@@ -134,7 +134,7 @@ class _PlayedRank:
         if told and "error" in told:
             raise RehearsalError(told["error"])
         if (told or ended) and (lacking := self._folder.path / "lacking").exists():
-            names = ", ".join(dict.fromkeys(lacking.read_text().split()))
+            names = ", ".join(dict.fromkeys(lacking.read_text().splitlines()))
             raise RehearsalError(f"the stand-in GPU lacks {names}, which the script needs", self._tail())
         if told:
             self.outcome = msgspec.convert(told, Outcome)

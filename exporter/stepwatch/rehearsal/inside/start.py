@@ -33,9 +33,10 @@ def _prepare(part: Part, packages: list[str], torch: ModuleType) -> None:
         )
     if not os.environ.get("STANDIN_DIR"):  # the library is built from this environment's headers
         part.finish({"needs_library": [str(Path(torch.__file__ or "").parents[1]), *packages]})
-    from stepwatch.rehearsal.inside import meter, values, world
+    from stepwatch.rehearsal.inside import meter, substitutes, values, world
 
     measuring = meter.Meter(part)
+    substitutes.install(part.assume)
     world.install(part)
     measuring.install()
     values.install(part.assume)

@@ -3,6 +3,7 @@
 #include <sstream>
 
 #include "card.h"
+#include "memory.h"
 #include "queue.h"
 
 using namespace standin;
@@ -64,9 +65,16 @@ cudaError_t cudaSetDevice(int device) {
 
 cudaError_t cudaDeviceSynchronize() { return synchronise_device(); }
 
-cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
-  int card = card_of(device);
-  if (card < 0) return fail(cudaErrorInvalidDevice);
+// NVML asks these two by card, as it sees those that CUDA_VISIBLE_DEVICES hides.
+void standin_memory(int card, size_t* free, size_t* total) {
+  auto cards = visible_cards();
+  Lock lock(state_mutex);
+  *free = free_bytes(std::find(cards.begin(), cards.end(), card) - cards.begin());
+  *total = CAPACITY;
+}
+
+cudaError_t standin_describe(int card, cudaDeviceProp* properties) {
+  if (card < 0 || card >= GPUS) return cudaErrorInvalidDevice;
   cudaDeviceProp& p = *properties = {};
   snprintf(p.name, sizeof p.name, "%s", card_name());
   // Card 12 is 11111111-2222-3333-4444-000000000012.
@@ -90,6 +98,10 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   p.sharedMemPerBlockOptin = limits().shared_bytes_a_block;
   p.sharedMemPerMultiprocessor = limits().shared_bytes;
   return cudaSuccess;
+}
+
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
+  return standin_describe(card_of(device), properties) ? fail(cudaErrorInvalidDevice) : cudaSuccess;
 }
 
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {

@@ -87,15 +87,10 @@ cudaError_t copy(void* to, const void* from, size_t size, cudaMemcpyKind kind, v
 
 extern "C" {
 
-void standin_memory(int device, size_t* free, size_t* total) {
-  Lock lock(state_mutex);
-  *free = CAPACITY - std::min(CAPACITY, outside_bytes + used_bytes[device]);
-  *total = CAPACITY;
-}
-
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
-  enter_context();
-  standin_memory(current_device, free, total);
+  Lock lock = enter_context();
+  *free = free_bytes(current_device);
+  *total = CAPACITY;
   return cudaSuccess;
 }
 

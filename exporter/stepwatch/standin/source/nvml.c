@@ -1,11 +1,13 @@
-// The part of NVML that trainers ask, answered from the stand-in's cards. A handle is an ordinal plus one.
+// The part of NVML that trainers ask, answered from the stand-in's cards. A handle is a card's number plus one.
 // It is a library of its own, so that a process can have the stand-in and another NVML.
 #include <cuda_runtime_api.h>
 #include <stdio.h>
 
 enum { INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3 };
+enum { FABRIC_STATE_OFFSET = 28 };  // in nvmlGpuFabricInfoV_t
 
-void standin_memory(int device, size_t* free, size_t* total);
+int standin_describe(int card, struct cudaDeviceProp* properties);
+void standin_memory(int card, size_t* free, size_t* total);
 
 int nvmlInit(void) { return 0; }
 int nvmlInit_v2(void) { return 0; }
@@ -16,14 +18,15 @@ int nvmlSystemGetCudaDriverVersion(int* version) { return cudaDriverGetVersion(v
 int nvmlSystemGetCudaDriverVersion_v2(int* version) { return cudaDriverGetVersion(version); }
 
 int nvmlDeviceGetCount_v2(int* count) {
-  cudaGetDeviceCount(count);
+  struct cudaDeviceProp card;
+  for (*count = 0; !standin_describe(*count, &card);) ++*count;
   return 0;
 }
 
 int nvmlDeviceGetHandleByIndex_v2(int index, long* handle) {
   struct cudaDeviceProp card;
   *handle = index + 1;
-  return cudaGetDeviceProperties(&card, index) ? INVALID_ARGUMENT : 0;
+  return standin_describe(index, &card) ? INVALID_ARGUMENT : 0;
 }
 
 int nvmlDeviceGetHandleByPciBusId_v2(const char* id, long* handle) {
@@ -33,7 +36,7 @@ int nvmlDeviceGetHandleByPciBusId_v2(const char* id, long* handle) {
 
 int nvmlDeviceGetName(long handle, char* name, unsigned size) {
   struct cudaDeviceProp card;
-  if (cudaGetDeviceProperties(&card, handle - 1)) return INVALID_ARGUMENT;
+  if (standin_describe(handle - 1, &card)) return INVALID_ARGUMENT;
   snprintf(name, size, "%s", card.name);
   return 0;
 }
@@ -76,4 +79,4 @@ int nvmlDeviceGetClockInfo(long handle, int clock, int* megahertz) {
 // As on a card with no NVLink. PyTorch insists that these exist.
 int nvmlDeviceGetNvLinkRemoteDeviceType(void) { return NOT_SUPPORTED; }
 int nvmlDeviceGetNvLinkRemotePciInfo_v2(void) { return NOT_SUPPORTED; }
-int nvmlDeviceGetGpuFabricInfoV(void) { return NOT_SUPPORTED; }
+int nvmlDeviceGetGpuFabricInfoV(long handle, char* info) { return info[FABRIC_STATE_OFFSET] = 0; }
