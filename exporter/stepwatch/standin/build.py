@@ -74,7 +74,9 @@ def _build(toolkit: Toolkit, folder: Path) -> None:
         gaps, aliases = lacking.fill_gaps(_calls_of(toolkit), _symbols("--defined-only", code))
         _run(*shared, f"-Wl,-soname,{_LIBRARY}", *aliases, "-o", library, code, "-xc", "-", "-ldl", text=gaps)
         (folder / "nvml").mkdir(exist_ok=True)
-        _run(*shared, f"-Wl,-soname,{_NVML}", "-o", folder / "nvml" / _NVML, library, "-xc", _SOURCE / "nvml.c")
+        _run(
+            *shared, f"-Wl,-soname,{_NVML}", "-o", folder / "nvml" / _NVML, library, "-xc", _SOURCE / "nvml.c"
+        )
         for link, target in ((folder / "libcuda.so", _LIBRARY), (folder / "nvml/libnvidia-ml.so", _NVML)):
             link.unlink(missing_ok=True)
             link.symlink_to(target)

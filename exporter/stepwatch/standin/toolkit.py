@@ -1,4 +1,4 @@
-"""Finds the trainer's CUDA: the headers that fix its structures, and the libraries whose calls it may make."""
+"""Finds the trainer's CUDA: the headers that fix its structures, and the libraries that it may call."""
 
 import os
 import re
@@ -20,14 +20,18 @@ class Toolkit:
 
 
 def find_toolkit(packages: Sequence[str]) -> Toolkit:
-    torch = next((Path(entry, "torch") for entry in packages if Path(entry, "torch/version.py").is_file()), None)
+    torch = next(
+        (Path(entry, "torch") for entry in packages if Path(entry, "torch/version.py").is_file()), None
+    )
     if torch is None:
-        raise MissingHeaders("the stand-in needs PyTorch's CUDA build, and the trainer's Python has no PyTorch")
+        raise MissingHeaders(
+            "the stand-in needs PyTorch's CUDA build, and the trainer's Python has no PyTorch"
+        )
     major = _cuda_major(torch)
     root = next((root for root in _roots(packages, torch, major) if _major_of_headers(root) == major), None)
     if root is None:
         raise MissingHeaders(
-            f"the stand-in needs the headers of CUDA {major}, as the trainer's PyTorch is built for it. Install "
+            f"the stand-in needs the headers of CUDA {major}, which PyTorch is built for. Install "
             f"{'nvidia-cuda-runtime-cu12' if major == 12 else 'nvidia-cuda-runtime'} beside PyTorch, "
             "or set CUDA_HOME to that toolkit."
         )
@@ -42,7 +46,7 @@ def _cuda_major(torch: Path) -> int:
     built_for = re.search(r"^cuda\b.*= *['\"](\d+)", (torch / "version.py").read_text(), re.MULTILINE)
     if built_for is None:
         raise MissingHeaders(
-            f"the PyTorch in {torch.parent} is not a CUDA build. Install one there: it needs no GPU or driver."
+            f"the PyTorch in {torch.parent} is not a CUDA build. Install one there: it needs no GPU."
         )
     major = int(built_for[1])
     if major not in _MAJORS:

@@ -21,8 +21,8 @@ _SENTENCES = {
     "and output again, and more under cudnn.benchmark",
     "recurrent": "cuDNN's RNNs keep only their gates and states for the backward pass, and have no workspace",
     "attention": "attention takes PyTorch's own kernels, where this card may take cuDNN's",
-    "cudnn_attention": "cuDNN's attention is given no workspace; a real backward pass takes at least the size "
-    "of its queries in fp32",
+    "cudnn_attention": "cuDNN's attention is given no workspace; a real backward pass takes at least the "
+    "size of its queries in fp32",
     "fft": "cuFFT is given no workspace",
     "solver": "cuSOLVER is given no workspace, and every factorisation succeeds",
     "managed_memory": "paged memory, as in bitsandbytes' paged optimizers, is not counted: it moves to the "
