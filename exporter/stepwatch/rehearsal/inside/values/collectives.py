@@ -11,6 +11,7 @@ import torch.distributed as dist
 
 from stepwatch.rehearsal.inside.values.contents import (
     Doubt,
+    Value,
     contents_of,
     is_real,
     is_small,
@@ -107,7 +108,8 @@ _FLOWS: dict[str, Callable[[_Call], Flows]] = {
 
 
 def install() -> None:
-    intercept("c10d", _FLOWS.keys() & with_cuda_kernel("c10d"), _handler_for)
+    for key in ("CUDA", "CPU"):
+        intercept("c10d", _FLOWS.keys() & with_cuda_kernel("c10d"), _handler_for, key)
 
 
 def _handler_for(overload: Any) -> Handler:
@@ -119,26 +121,26 @@ def _run(
     flows: Callable[[_Call], Flows], names: list[str], real: Function, args: Any, kwargs: dict[str, Any]
 ) -> Any:
     call = _Call({**dict(zip(names, args)), **kwargs})  # noqa: B905
-    # An input may be a part of its output, so all are looked up before any is written.
-    pending = [(*flow, None if flow[1] is None else contents_of(flow[1])) for flow in flows(call)]
+    # An input may be a part of its output, so all are worked out before any is written.
+    pending = [(output, _result(output, source, make)) for output, source, make in flows(call)]
     result = real(*args, **kwargs)
-    for output, source, make, contents in pending:
-        if (
-            source is None
-            or (contents is None and is_real(source))
-            or not is_small(source)
-            or not is_small(output)
-        ):
+    for output, value in pending:
+        if not output.is_cuda:
+            if value is not None:
+                output.data.copy_(value.host)
+        elif value is None:
             spoil(output)
-            continue
-        value = value_of(source, contents)
-        host = make(value.host)
-        if host.numel() == output.numel():
-            remember(
-                output,
-                host.reshape(output.shape),
-                max(value.doubt, Doubt.PEERS if call.size > 1 else Doubt.NONE),
-            )
         else:
-            spoil(output)
+            remember(output, value.host, max(value.doubt, Doubt.PEERS if call.size > 1 else Doubt.NONE))
     return result
+
+
+def _result(output: Any, source: Any, make: Function) -> Value | None:
+    if source is None or not is_small(source) or not is_small(output):
+        return None
+    contents = contents_of(source)
+    if source.is_cuda and contents is None and is_real(source):
+        return None
+    value = value_of(source, contents)
+    host = make(value.host)
+    return Value(host.reshape(output.shape).clone(), value.doubt) if host.numel() == output.numel() else None

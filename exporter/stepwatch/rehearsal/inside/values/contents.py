@@ -17,8 +17,9 @@ class Doubt(IntEnum):
 
     NONE = 0
     PEERS = 1  # right if the other ranks hold what this one does
-    CHOSEN = 2  # follows from an even choice among scores that were not computed
-    UNCOMPUTED = 3
+    FINITE = 2  # right if the loss and the gradients are finite
+    CHOSEN = 3  # follows from an even choice among scores that were not computed
+    UNCOMPUTED = 4
 
 
 class Contents(NamedTuple):
@@ -116,6 +117,13 @@ def spoil(tensor: Any) -> None:
         forget(tensor)
     else:
         remember(tensor, torch.zeros((), device="cpu"), Doubt.UNCOMPUTED)
+
+
+def distrust(tensor: Any) -> None:
+    """A kernel that is no operator was given it. What holds one value throughout is likely its output."""
+    contents = contents_of(tensor)
+    if contents is not None and contents.values.dim() == 0:
+        _known[_key(tensor)] = contents._replace(doubt=Doubt.UNCOMPUTED)
 
 
 def _is_making_gradients() -> bool:

@@ -29,7 +29,9 @@ def with_cuda_kernel(namespace: str) -> list[str]:
     return [name.partition("::")[2] for name in names if name.startswith(f"{namespace}::")]
 
 
-def intercept(namespace: str, names: Iterable[str], handler_for: Callable[[Any], Handler | None]) -> None:
+def intercept(
+    namespace: str, names: Iterable[str], handler_for: Callable[[Any], Handler | None], key: str = "CUDA"
+) -> None:
     library = torch.library.Library(namespace, "IMPL")
     _libraries.append(library)
     with warnings.catch_warnings():
@@ -38,7 +40,7 @@ def intercept(namespace: str, names: Iterable[str], handler_for: Callable[[Any],
             packet, _, variant = name.partition(".")
             overload = getattr(getattr(getattr(torch.ops, namespace), packet), variant or "default")
             if handler := handler_for(overload):
-                library.impl(overload, _kernel(overload, handler), "CUDA", with_keyset=True)
+                library.impl(overload, _kernel(overload, handler, key), key, with_keyset=True)
 
 
 def tensors_in(values: Iterable[Any]) -> list[Any]:
@@ -51,8 +53,8 @@ def tensors_in(values: Iterable[Any]) -> list[Any]:
     return found
 
 
-def _kernel(overload: Any, handler: Handler) -> Function:
-    real: Any = torch.library.get_kernel(overload, "CUDA").call_boxed
+def _kernel(overload: Any, handler: Handler, key: str) -> Function:
+    real: Any = torch.library.get_kernel(overload, key).call_boxed
     if (number_at := _WRAP_ON_DEVICE.get(overload.__name__.removesuffix("_out"))) is not None:
         real = functools.partial(_with_number_on_device, overload.overloadpacket, number_at)
     tensors_at = [at for at, each in enumerate(overload._schema.arguments) if str(each.type) == "Tensor"]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -36,6 +37,7 @@ from stepwatch.rehearsal.inside.values.reads import Reads
 _WRITE_NO_VALUES = {"empty", "empty_strided", "resize_", "set_", "record_stream", "is_set_to", "is_pinned"}
 _DRAWS = {"random_", "uniform_", "normal_", "bernoulli_", "exponential_"}
 _IGNORE_SELF = {"copy_", "fill_", "zero_", "_foreach_copy_", "_foreach_zero_", *_DRAWS}
+_READ_ONLY_SELF = {"_cummax_helper", "_cummin_helper"}
 # Beside the pointwise ones, these give one value throughout where their inputs have one.
 _KEEP_UNIFORM = {"copy_", "fill_", "zero_", "any", "all", "amax", "amin", "equal"}
 # Their CUDA kernels would size the result by a count that no kernel has written.
@@ -87,7 +89,7 @@ class _Call:
     def __init__(self, operator: _Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.args, self.kwargs = args, kwargs
         read = [value for name, value in kwargs.items() if name not in operator.outs]
-        self.inputs = tensors_in((*args[operator.ignores_self :], *read))
+        self.inputs = tensors_in((*args[operator.reads_at], *read))
         self.before: dict[int, Contents | None] = {
             id(each): contents_of(each)
             for each in self.inputs
@@ -107,7 +109,7 @@ class _Call:
 class _Operator:
     def __init__(self, overload: Any, name: str, reads: Reads) -> None:
         self._overload, self._name, self._reads = overload, name, reads
-        self.ignores_self = name in _IGNORE_SELF
+        self.reads_at = slice(name in _IGNORE_SELF, 1 if name in _READ_ONLY_SELF else None)
 
     @functools.cached_property
     def _written(self) -> list[tuple[int, str]]:
@@ -132,7 +134,11 @@ class _Operator:
         outputs = self._outputs(args, kwargs, result)
         if not all(each.layout is torch.strided for each in (*outputs, *call.inputs)):
             return result
-        computed = self._compute(call, outputs) if outputs or self._name == "equal" else None
+        computed = None
+        if outputs or self._name == "equal":
+            # The CPU may have no such kernel, and guesses may make no sense to it.
+            with contextlib.suppress(RuntimeError, IndexError, ValueError, TypeError):
+                computed = self._compute(call, outputs)
         if computed is None:
             for output in outputs:
                 if output.is_cuda:
@@ -184,21 +190,21 @@ class _Operator:
         if is_uniform:
             for name in self.outs:
                 kwargs[name].resize_(0)
-        try:
-            result = self._run_on_host(args, kwargs)
-        except (
-            RuntimeError,
-            IndexError,
-            ValueError,
-            TypeError,
-        ):  # no CPU kernel, or guesses that make no sense
-            return None
+        result = self._run_on_host(args, kwargs)
         hosts = self._outputs(args, kwargs, result)
         if len(hosts) != len(outputs) or not (
             is_uniform or all(host.shape == output.shape for host, output in zip(hosts, outputs))  # noqa: B905
         ):
             return None
-        return result, hosts, max((value.doubt for value in values.values()), default=Doubt.NONE)
+        doubt = max((value.doubt for value in values.values()), default=Doubt.NONE)
+        return result, hosts, min(doubt, Doubt.FINITE) if self._asks_if_finite(call.args) else doubt
+
+    def _asks_if_finite(self, args: tuple[Any, ...]) -> bool:
+        """`isfinite` and `isinf` reach a kernel as comparisons with the number itself, or with infinity."""
+        if self._name in ("eq", "ne"):
+            is_infinity = isinstance(args[1], float) and math.isinf(args[1])
+            return is_real(args[0]) and (is_infinity or args[1] is args[0])
+        return self._name in ("isnan", "isposinf", "isneginf")
 
     def _run_on_host(self, args: list[Any], kwargs: dict[str, Any]) -> Any:
         if self._name == "histc" and not is_real(args[0]):  # only CUDA's takes integers

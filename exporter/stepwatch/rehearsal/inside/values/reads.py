@@ -10,43 +10,43 @@ from stepwatch.client.stacks import without_ours
 from stepwatch.rehearsal.inside.values.contents import Doubt
 from stepwatch.wire.frames import RUNTIME, origin_of, short_path
 
-MOST_STEERING_LINES = 5
-_STEERING = {
-    Doubt.CHOSEN: "{} reads a choice among scores that were not computed, which was made evenly",
-    Doubt.UNCOMPUTED: "{} reads a flag or a count that was not computed, and a real run may differ there",
-}
+MOST_LINES = 5
+_ONLY_SHOW = ("stepwatch.client.", "torch._tensor_str")
+_NUMBERS = "losses and other real numbers are made up, and no branch is taken to depend on them"
+_CHOICES = "experts are taken to be chosen evenly, and generated texts to run to their full length"
 
 
 class Reads:
     def __init__(self, assume: Callable[[str], None]) -> None:
         self._assume = assume
-        self._steering: set[str] = set()
-        self._has_read_number = False
+        self._lines: set[str] = set()
+        self._said: set[str] = set()
 
     def note(self, doubt: Doubt, steers: bool) -> None:
         """Flags, counts and sizes steer. A real number is nearly always a loss or a norm for the log."""
-        if doubt is Doubt.NONE or _is_asked_by_the_client():
+        if doubt is Doubt.NONE or _is_only_shown():
             return
         if doubt is Doubt.PEERS:
             if steers and not _is_asked_by_pytorch():
                 self._assume("counts and flags that come from other ranks are taken to equal this rank's")
-        elif steers:
-            self._note_steering(doubt, _line())
-        elif not self._has_read_number:
-            self._has_read_number = True
+        elif doubt is Doubt.FINITE:
+            self._assume("the loss and the gradients are taken to be finite, so no update is skipped")
+        elif doubt is Doubt.CHOSEN:
+            self._say_once(_CHOICES)
+        elif not steers:
+            self._say_once(_NUMBERS)
+        elif (line := _line()) not in self._lines:
+            self._lines.add(line)
             self._assume(
-                f"losses and other real numbers are made up, and no branch is taken to depend on them "
-                f"(the first is read at {_line()})"
+                f"{line} reads a flag or a count that was not computed, and a real run may differ there"
+                if len(self._lines) <= MOST_LINES
+                else "further lines read flags or counts that were not computed"
             )
 
-    def _note_steering(self, doubt: Doubt, line: str) -> None:
-        if line in self._steering:
-            return
-        self._steering.add(line)
-        if len(self._steering) <= MOST_STEERING_LINES:
-            self._assume(_STEERING[doubt].format(line))
-        else:
-            self._assume("further lines read flags, counts or choices that were not computed")
+    def _say_once(self, sentence: str) -> None:
+        if sentence not in self._said:
+            self._said.add(sentence)
+            self._assume(f"{sentence} (first read at {_line()})")
 
 
 def _callers() -> list[tuple[str, int, str]]:
@@ -59,12 +59,12 @@ def _callers() -> list[tuple[str, int, str]]:
     return list(without_ours(found))
 
 
-def _is_asked_by_the_client() -> bool:
-    """It copies the loss and the masks, and steers nothing."""
+def _is_only_shown() -> bool:
+    """By our own client, which copies the loss and the masks, or by a tensor's `repr`."""
     frame: FrameType | None = sys._getframe()
     while frame is not None and frame.f_globals.get("__package__") == __package__:
         frame = frame.f_back
-    return frame is not None and str(frame.f_globals.get("__package__")).startswith("stepwatch.client")
+    return frame is not None and str(frame.f_globals.get("__name__")).startswith(_ONLY_SHOW)
 
 
 def _is_asked_by_pytorch() -> bool:
