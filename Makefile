@@ -46,7 +46,7 @@ fuzz: $(VENV)/.fuzz
 	$(BIN)/python -m fuzz wire -max_total_time=$(FUZZ_SECONDS)
 	$(BIN)/python -m fuzz config -max_total_time=$(FUZZ_SECONDS)
 
-accuracy: $(VENV)/.dev
+accuracy: $(VENV)/.frameworks
 	$(BIN)/python -m benchmarks.memory
 
 diagnosis: $(VENV)/.runtime

@@ -22,6 +22,7 @@ BENCHMARKS = (
     "report_time",
     "start_up",
     "plan_time",
+    "rehearsal",
 )
 
 

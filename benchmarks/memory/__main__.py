@@ -1,9 +1,12 @@
-"""Prints the planner's accuracy, and rewrites the table and the plot in the manual."""
+"""Prints the accuracy of the planner and of rehearsals, and rewrites the manual's tables and plot."""
 
+import os
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 from matplotlib.figure import Figure
 
+from benchmarks.memory import rehearsed
 from benchmarks.memory.rows import load
 from benchmarks.memory.table import FRAMEWORKS, groups, table
 from tests.support.programs import ROOT
@@ -28,3 +31,15 @@ sizes.set(xscale="log", yscale="log", xlabel="measured peak (GB)", ylabel="predi
 errors.set(xscale="log", xlabel="measured peak (GB)", ylabel="error (%)")
 sizes.legend()
 figure.savefig(ROOT / "docs/memory-accuracy.png", dpi=100)
+
+jobs = [row for row in rows if row.cells["offload"] == "none"]
+rehearsals = []
+with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+    for rehearsal in pool.map(rehearsed.rehearse, [*jobs, *load("out_of_memory.csv")]):
+        print(rehearsal, flush=True)
+        rehearsals.append(rehearsal)
+ran, failed = rehearsals[: len(jobs)], rehearsals[len(jobs) :]
+summary = f"{rehearsed.table(ran)}\n\n{rehearsed.verdicts(ran, failed)}\n"
+print(summary, "The misses:", *(each for each in ran if not each.is_close), sep="\n")
+page = ROOT / "docs/rehearsal.md"
+page.write_text(re.sub(r"\| rehearsed jobs \|.*\n(\|.*\n)+\n.*\n", lambda _: summary, page.read_text()))

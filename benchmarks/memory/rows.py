@@ -39,16 +39,17 @@ class Row:
         )
 
 
+def job_keys(cells: dict[str, str]) -> dict[str, str]:
+    return {
+        key: value for key, value in cells.items() if value and key in JOB_KEYS and "parameters" not in key
+    }
+
+
 def load(name: str = "measured.csv") -> list[Row]:
     rows = []
     with (FOLDER / name).open() as file:
         for cells in csv.DictReader(file):
-            keys = {
-                key: value
-                for key, value in cells.items()
-                if value and key in JOB_KEYS and "parameters" not in key
-            }
-            peak = predict(job_from_mapping(keys, FOLDER).resolve()).peak
+            peak = predict(job_from_mapping(job_keys(cells), FOLDER).resolve()).peak
             assert peak is not None, cells["name"]
             rows.append(Row(cells, peak))
     return rows

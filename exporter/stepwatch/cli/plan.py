@@ -17,7 +17,7 @@ def _jobs(config: str | None, name: str | None, flags: dict[str, str]) -> tuple[
     if config and (jobs := load_jobs(Path(config), name, flags)):
         return jobs
     job = job_from_mapping({**flags, "name": name or "job"}, Path())
-    if not flags.keys() & {"model", "parameters"}:
+    if not flags.keys() & {"model", "parameters", "rehearsal"}:
         problem = "lists no jobs" if config else "nothing to plan"
         raise ConfigError(f"{problem}; give --model, --parameters, or a --config with jobs", config or "")
     return (job,)

@@ -56,10 +56,17 @@ def _what_to_run(words: tuple[str, ...], keys: dict[str, str]) -> tuple[list[str
 @click.option(
     "--time-limit", type=click.FloatRange(1, 86_400), default=900, show_default=True, help="In seconds."
 )
+@click.option("--allow-network", is_flag=True, help="For a script that streams its data or downloads.")
 @click.option("--json", "as_json", is_flag=True, help="Print a list with one object, as `plan --json` does.")
 @click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="[-- COMMAND...]")
 def command(
-    words: tuple[str, ...], gpu: str | None, steps: int, time_limit: float, as_json: bool, **keys: str | None
+    words: tuple[str, ...],
+    gpu: str | None,
+    steps: int,
+    time_limit: float,
+    allow_network: bool,
+    as_json: bool,
+    **keys: str | None,
 ) -> None:
     """Run a training command's first steps with no GPU, and give its memory.
 
@@ -71,7 +78,9 @@ def command(
         to_run, world_size = _what_to_run(
             words, {key: text for key, value in keys.items() if (text := given(value))}
         )
-        request = Request(to_run, read_target(given(gpu) or DEFAULT_GPU), world_size, steps, time_limit)
+        request = Request(
+            to_run, read_target(given(gpu) or DEFAULT_GPU), world_size, steps, time_limit, allow_network
+        )
     except ConfigError as error:
         click.echo(f"stepwatch: {error}", err=True)
         raise SystemExit(2) from None

@@ -148,7 +148,7 @@ def _compose(source: str, tree: _Tree) -> None:
             tree.check_depth(tree.add(repeated, line, size), _depth(repeated))
 
 
-def read_json(path: Path) -> Node:
+def read_json(path: Path, may_be_a_list: bool = False) -> Node:
     source = read_text(path)
     for leniency in (_JSON_COMMENT, _JSON_LAST_COMMA):
         source = leniency.sub(lambda match: match[1] or re.sub(r".", " ", match[0]), source)
@@ -168,6 +168,6 @@ def read_json(path: Path) -> Node:
             tree.end()
         else:
             tree.add(json.loads(token[0]), line)
-    if not isinstance(tree.root.value, dict):
+    if not isinstance(tree.root.value, (dict, list) if may_be_a_list else dict):
         raise tree.root.error("expected a JSON object")
     return tree.root

@@ -1,7 +1,7 @@
 """One entry of `jobs`, with the files that it names read in."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import MappingProxyType
 
@@ -11,17 +11,19 @@ from stepwatch.config.deepspeed import read_deepspeed
 from stepwatch.config.document import Node
 from stepwatch.config.huggingface import read_model
 from stepwatch.config.job_keys import JOB_KEYS
+from stepwatch.config.rehearsal import read_rehearsal
 from stepwatch.config.resolve import add_weaker, resolve_job
 from stepwatch.config.supplied import Supplied, existing_file
 from stepwatch.config.values import job_name, text
 from stepwatch.model.architecture import Architecture
 from stepwatch.model.choices import HYBRID_SHARDINGS, shown
 from stepwatch.model.job import JobSpec
+from stepwatch.model.rehearsed import Rehearsed
 from stepwatch.wire.address import Address, parse_address
 
 MAX_JOBS = 1000
 MAX_ADDRESSES = 1024
-FILE_KEYS = ("model", "deepspeed_config", "accelerate_config")
+FILE_KEYS = ("model", "deepspeed_config", "accelerate_config", "rehearsal")
 
 
 @dataclass(frozen=True)
@@ -34,12 +36,17 @@ class JobConfig:
     architecture: Architecture | None = None
     warnings: tuple[str, ...] = ()
     files: tuple[tuple[str, str], ...] = field(default=(), compare=False)  # by key, as written
+    rehearsed: Rehearsed | None = None
 
     def resolve(self, described: Mapping[str, object] = MappingProxyType({})) -> JobSpec:
         """`described` is what a trainer says of itself. It fills gaps; its faults become warnings."""
         if not isinstance(described, Mapping):
             described = {}
-        return resolve_job(self.name, dict(self.settings), self.architecture, described, list(self.warnings))
+        spec = resolve_job(self.name, dict(self.settings), self.architecture, described, list(self.warnings))
+        if self.rehearsed is None:
+            return spec
+        differences = self.rehearsed.differences({key: getattr(spec, key, None) for key in spec.given})
+        return replace(spec, rehearsed=self.rehearsed, warnings=(*spec.warnings, *differences))
 
 
 def read_addresses(node: Node) -> tuple[Address, ...]:
@@ -105,7 +112,10 @@ def read_job(node: Node) -> JobConfig:
         )
     sockets = read_addresses(entries["sockets"]) if "sockets" in entries else ()
     named = tuple((key, entries[key].parse(text)) for key in FILE_KEYS if key in entries)
-    return JobConfig(name, sockets, tuple(sorted(values.items())), architecture, tuple(warnings), named)
+    rehearsed = read_rehearsal(existing_file(entries["rehearsal"])) if "rehearsal" in entries else None
+    return JobConfig(
+        name, sockets, tuple(sorted(values.items())), architecture, tuple(warnings), named, rehearsed
+    )
 
 
 def _read_files(entries: dict[str, Node], architecture: Architecture | None) -> list[Supplied]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from stepwatch.model.architecture import Architecture
 from stepwatch.model.mesh import Mesh
+from stepwatch.model.rehearsed import Rehearsed
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class JobSpec:
     parameters: int | None = None  # LoRA adapters included
     trainable_parameters: int | None = None
     other_models: OtherModels | None = None  # the two counts above leave them out
+    rehearsed: Rehearsed | None = None
     framework: str = "single"
     sharding: str = "no_shard"
     world_size: int = 1  # every rank, tensor- and pipeline-parallel ones too

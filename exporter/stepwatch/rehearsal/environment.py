@@ -21,7 +21,12 @@ _QUIET_NCCL = {  # their threads would ask the store about peers
 
 
 def rehearsal_environment(
-    folder: Folder, rank: int, library: Path | None, target: Target, world_size: int | None
+    folder: Folder,
+    rank: int,
+    library: Path | None,
+    target: Target,
+    world_size: int | None,
+    guards: dict[str, str],
 ) -> dict[str, str]:
     """With no library, the command sees no GPU, and stops once it has imported PyTorch."""
     foreign = rank_variables(0, 1, 1).keys()
@@ -32,14 +37,18 @@ def rehearsal_environment(
     }
     entries = env["PYTHONPATH"].split(os.pathsep) if env.get("PYTHONPATH") else []
     others = [entry for entry in entries if not entry.endswith("stepwatch/launch/injected")]
-    env |= _QUIET_NCCL | {
-        "PYTHONPATH": os.pathsep.join([str(INJECTED_FOLDER), *others]),
-        "PYTHONUNBUFFERED": "1",
-        "STEPWATCH_DISABLE": "1",
-        "CUDA_VISIBLE_DEVICES": "",
-        FOLDER_VARIABLE: str(folder.path),
-        RANK_VARIABLE: str(rank),
-    }
+    env |= (
+        _QUIET_NCCL
+        | guards
+        | {
+            "PYTHONPATH": os.pathsep.join([str(INJECTED_FOLDER), *others]),
+            "PYTHONUNBUFFERED": "1",
+            "STEPWATCH_DISABLE": "1",
+            "CUDA_VISIBLE_DEVICES": "",
+            FOLDER_VARIABLE: str(folder.path),
+            RANK_VARIABLE: str(rank),
+        }
+    )
     if library is None:
         return env
     env |= standin.environment(
@@ -52,6 +61,7 @@ def rehearsal_environment(
         card=standin.card_of(target.name if find_gpu(target.name) else "H100"),
         overdraft=True,
     )
+    env["LD_PRELOAD"] = os.pathsep.join([str(library), guards["LD_PRELOAD"]])
     # With several in view, some trainers would use them all from one process.
     env["CUDA_VISIBLE_DEVICES"] = "0"
     return env | (rank_variables(rank, world_size, min(world_size, GPUS_A_NODE)) if world_size else {})

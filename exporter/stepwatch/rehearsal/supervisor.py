@@ -1,6 +1,7 @@
 """Runs the command once for each rank that differs, and collects what they measured."""
 
 import contextlib
+import fcntl
 import os
 import shutil
 import signal
@@ -17,6 +18,7 @@ import msgspec
 from stepwatch import standin
 from stepwatch.model.memory.planner import CONTEXT_BYTES, NCCL_ALLOWANCE_BYTES
 from stepwatch.planning.target import Target
+from stepwatch.rehearsal import guards
 from stepwatch.rehearsal.environment import rehearsal_environment
 from stepwatch.rehearsal.inside.folder import Folder
 from stepwatch.rehearsal.inside.start import STACK_SIGNAL
@@ -41,6 +43,7 @@ class Request:
     world_size: int | None = None
     steps: int = 3
     time_limit_seconds: float = 900.0
+    allow_network: bool = False
 
 
 class _NeedsLibrary(Exception):
@@ -51,6 +54,8 @@ def rehearse(request: Request, show: Callable[[str], None] = lambda _: None) -> 
     """By rank. `show` is told what is going on. Raises RehearsalError."""
     deadline = time.monotonic() + request.time_limit_seconds
     try:
+        if notice := guards.first_use_notice():
+            show(notice)
         show("preparing the stand-in GPU")
         try:
             library: Path | None = standin.build_library() if _trains_here(request.command) else None
@@ -75,18 +80,20 @@ def _run(
     request: Request, library: Path | None, deadline: float, show: Callable[[str], None]
 ) -> list[Outcome]:
     with tempfile.TemporaryDirectory(prefix="stepwatch-rehearsal-") as path, contextlib.ExitStack() as stack:
-        folder = Folder(Path(path))
+        folder = Folder(Path(path).resolve())
         folder.tell(
             "settings",
             {"steps": request.steps, "outside_bytes": CONTEXT_BYTES[1], "nccl_bytes": NCCL_ALLOWANCE_BYTES},
         )
+        fcntl.flock(stack.enter_context((folder.path / "settings").open()), fcntl.LOCK_EX)
+        guarded = guards.guard_variables(folder.path, request.allow_network)
         ranks: dict[int, _PlayedRank] = {}
         while True:
             for number in sorted(({0} | folder.wanted_ranks()) - ranks.keys()):
                 if len(ranks) >= MOST_RANKS:
                     raise RehearsalError(f"more than {MOST_RANKS} ranks of this job differ")
                 environment = rehearsal_environment(
-                    folder, number, library, request.target, request.world_size
+                    folder, number, library, request.target, request.world_size, guarded
                 )
                 ranks[number] = _PlayedRank(request.command, environment, folder, number)
                 stack.callback(ranks[number].kill)
@@ -115,6 +122,7 @@ class _PlayedRank:
                     stdout=log,
                     stderr=log,
                     start_new_session=True,
+                    preexec_fn=lambda: guards.forbid_writes_outside(folder.path),
                 )
         except OSError as error:
             raise RehearsalError(f"cannot run {command[0]!r}: {error.strerror}") from None

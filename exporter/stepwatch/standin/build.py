@@ -23,7 +23,7 @@ _NVML = "libnvidia-ml.so.1"
 def build_library(packages: Sequence[str] | None = None) -> Path:
     """`packages` is the trainer's `sys.path`, where its CUDA wheels are. By default it is this process's."""
     toolkit = find_toolkit(sys.path if packages is None else packages)
-    folder = _private_cache() / _content_key(toolkit)
+    folder = private_cache() / _content_key(toolkit)
     library = folder / _LIBRARY
     if not library.exists():
         try:
@@ -37,7 +37,7 @@ def build_library(packages: Sequence[str] | None = None) -> Path:
     return library
 
 
-def _private_cache() -> Path:
+def private_cache() -> Path:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").resolve() / "stepwatch/standin"
     advice = "Set XDG_CACHE_HOME to another folder."
     if set(str(cache)) & set(" :"):
@@ -70,11 +70,13 @@ def _build(toolkit: Toolkit, folder: Path) -> None:
         code, library = Path(scratch, "code.o"), Path(scratch, _LIBRARY)
         # As one unit, the headers are read once and not once a file.
         unit = "".join(f'#include "{path.name}"\n' for path in sorted(_SOURCE.glob("*.cpp")))
-        _run(*compiler, "-std=c++17", "-O2", "-c", "-o", code, "-xc++", "-", text=unit)
+        run_tool(*compiler, "-std=c++17", "-O2", "-c", "-o", code, "-xc++", "-", text=unit)
         gaps, aliases = lacking.fill_gaps(_calls_of(toolkit), _symbols("--defined-only", code))
-        _run(*shared, f"-Wl,-soname,{_LIBRARY}", *aliases, "-o", library, code, "-xc", "-", "-ldl", text=gaps)
+        run_tool(
+            *shared, f"-Wl,-soname,{_LIBRARY}", *aliases, "-o", library, code, "-xc", "-", "-ldl", text=gaps
+        )
         (folder / "nvml").mkdir(exist_ok=True)
-        _run(
+        run_tool(
             *shared, f"-Wl,-soname,{_NVML}", "-o", folder / "nvml" / _NVML, library, "-xc", _SOURCE / "nvml.c"
         )
         for link, target in ((folder / "libcuda.so", _LIBRARY), (folder / "nvml/libnvidia-ml.so", _NVML)):
@@ -92,11 +94,11 @@ def _calls_of(toolkit: Toolkit) -> set[str]:
 
 
 def _symbols(which: str, *files: Path) -> set[str]:
-    lines = _run("nm", "--portability", *which.split(), *files).splitlines() if files else []
+    lines = run_tool("nm", "--portability", *which.split(), *files).splitlines() if files else []
     return {words[0].partition("@")[0] for words in map(str.split, lines) if words[1:2] in (["T"], ["U"])}
 
 
-def _run(program: str, *arguments: str | Path, text: str = "") -> str:
+def run_tool(program: str, *arguments: str | Path, text: str = "") -> str:
     if shutil.which(program) is None:
         raise BuildError(
             f"the stand-in needs {program}, which is not installed. Install g++ (`apt install g++` or "

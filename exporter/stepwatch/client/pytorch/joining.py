@@ -27,4 +27,4 @@ def install(reporter: Reporter) -> None:
     def leave(*_: object) -> None:
         reporter.start()
 
-    patch(reporter, dist.distributed_c10d, "init_process_group", enter, dist)
+    patch(reporter, dist.distributed_c10d, "init_process_group", enter, dist, dist.device_mesh)

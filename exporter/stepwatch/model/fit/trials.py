@@ -20,6 +20,8 @@ class Trial:
 
 
 def varied(spec: JobSpec, keys: Keys) -> JobSpec:
+    if any(value != getattr(spec, key) for key, value in keys.items()):
+        spec = replace(spec, rehearsed=None)  # that was another job
     spec = replace(spec, **keys, given=spec.given | frozenset(keys))
     if keys.get("sharding") == "full_shard":
         spec = replace(spec, shard_size=None)

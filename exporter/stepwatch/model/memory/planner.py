@@ -21,6 +21,8 @@ LEAST_SLACK_OF_PEAK, MOST_SLACK_OF_PEAK, MOST_SLACK_OF_SHORT_LIVED = 0.01, 0.15,
 
 
 def predict(spec: JobSpec) -> Prediction:
+    if spec.rehearsed:
+        return Prediction(spec.rehearsed.peak, assumptions=("the peak is that of the job's rehearsal",))
     model, config = spec.architecture, fsdp_config(spec)
     if spec.model_parallel > 1:
         return Prediction(

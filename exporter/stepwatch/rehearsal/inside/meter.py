@@ -21,6 +21,7 @@ from stepwatch.client.session import Session
 from stepwatch.client.stacks import current_stacks
 from stepwatch.rehearsal.inside.folder import Part
 from stepwatch.rehearsal.inside.peak import Stretch, alive_at_peak
+from stepwatch.rehearsal.inside.world import let_collectives_retire
 
 MOST_TRACED_EVENTS = 2_000_000
 _BEGINS_TRAINING = ("forward", "backward", "generation", "graph")
@@ -147,6 +148,7 @@ class Meter:
         self._part.progress(f"in step {steps + 1}")
         if steps >= self._part.settings["steps"]:
             self._finish()
+        let_collectives_retire()
 
     def _at_exit(self) -> None:
         error = final_error()

@@ -6,12 +6,13 @@ import faulthandler
 import os
 import signal
 import sys
+import threading
 from functools import partial
 from pathlib import Path
 from types import ModuleType
 
 from stepwatch.client.import_hooks import when_imported
-from stepwatch.rehearsal.inside import launchers
+from stepwatch.rehearsal.inside import hubs, launchers
 from stepwatch.rehearsal.inside.folder import Part
 
 STACK_SIGNAL = signal.SIGRTMIN + 7  # the supervisor asks where a script stands when its time is up
@@ -21,6 +22,7 @@ def start() -> None:
     part = Part()
     faulthandler.register(STACK_SIGNAL, sys.__stderr__ or 2, all_threads=True)
     launchers.install(part)
+    hubs.install()
     when_imported("torch", partial(_prepare, part, list(sys.path)))
 
 
@@ -33,6 +35,7 @@ def _prepare(part: Part, packages: list[str], torch: ModuleType) -> None:
         )
     if not os.environ.get("STANDIN_DIR"):  # the library is built from this environment's headers
         part.finish({"needs_library": [str(Path(torch.__file__ or "").parents[1]), *packages]})
+    threading.Thread(target=part.end_with_supervisor, daemon=True).start()
     from stepwatch.rehearsal.inside import meter, substitutes, values, world
 
     measuring = meter.Meter(part)

@@ -6,6 +6,7 @@ import functools
 import importlib
 import inspect
 import os
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -60,8 +61,8 @@ def replace(name: str, wrap: Callable[..., Any]) -> None:
     def function(*args: Any, **kwargs: Any) -> Any:
         return wrap(original, signature.bind(*args, **kwargs).arguments)
 
-    for module in (c10d, dist):
-        if hasattr(module, name):
+    for module in [each for key, each in sys.modules.items() if key.startswith("torch.distributed")]:
+        if vars(module).get(name) is original:
             setattr(module, name, function)
 
 
@@ -71,6 +72,13 @@ def install(part: Part) -> None:
     replace("monitored_barrier", lambda *_: None)
     for name, wrap in messages.Messages(part).wrappers().items():
         replace(name, wrap)
+
+
+def let_collectives_retire() -> None:
+    """NCCL's watchdog holds a collective's tensors until it next looks, which a real step gives time for."""
+    for group in list(dist.distributed_c10d._world.pg_map) if dist.is_initialized() else ():
+        if "nccl" in str(dist.get_backend_config(group)):
+            group._wait_for_pending_works()
 
 
 def _join(part: Part, original: Any, given: dict[str, Any]) -> Any:

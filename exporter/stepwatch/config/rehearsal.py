@@ -1,0 +1,42 @@
+"""Reads the file that `stepwatch rehearse --json` wrote."""
+
+from pathlib import Path
+
+from stepwatch.config.document import Node
+from stepwatch.config.files import read_json
+from stepwatch.config.job_keys import JOB_KEYS
+from stepwatch.config.values import text, whole
+from stepwatch.model.memory.prediction import COMPONENTS, Peak
+from stepwatch.model.rehearsed import COMPARED_KEYS, Rehearsed
+
+_BYTES = whole(0, 10**15)
+_NOT_ONE = "this is not what `stepwatch rehearse --json` prints"
+
+
+def read_rehearsal(path: Path) -> Rehearsed:
+    document = read_json(path, may_be_a_list=True)
+    if len(answers := document.items()) != 1:
+        raise document.error(f"{_NOT_ONE}: that is a list of one")
+    answer = answers[0]
+    allocated = _required(answer, "peak_allocated_bytes").parse(_BYTES)
+    _required(answer, "peak_reserved_bytes")  # which a plan lacks
+    given, device = answer.section("components"), _required(answer, "device_bytes")
+    components = {name: given[name].parse(_BYTES) if name in given else 0 for name in COMPONENTS}
+    if sum(components.values()) != allocated:
+        raise _required(answer, "peak_allocated_bytes").error("this is not the sum of the components")
+    peak = Peak(
+        phase=_required(answer, "peak_phase").parse(text),
+        moment=_required(answer, "peak_moment").parse(text),
+        components=components,
+        phase_bytes={phase: node.parse(_BYTES) for phase, node in answer.section("phase_peak_bytes").items()},
+        device_low_bytes=_required(device, "low").parse(_BYTES),
+        device_high_bytes=_required(device, "high").parse(_BYTES),
+    )
+    job = answer.section("job")
+    return Rehearsed(peak, {key: job[key].parse(JOB_KEYS[key].parse) for key in COMPARED_KEYS if key in job})
+
+
+def _required(node: Node, key: str) -> Node:
+    if key not in (entries := node.entries()):
+        raise node.error(f"{_NOT_ONE}: it has no {key}")
+    return entries[key]
