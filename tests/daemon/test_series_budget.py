@@ -68,7 +68,10 @@ def bad_day():
             {
                 "type": "heartbeat",
                 "waiting": False,
-                "groups": [{"group": g, "issued": 1, "reached": 1} for g in node.groups],
+                "groups": [
+                    {"group": g, "issued": 1, "reached": 1, "calls": [{"number": 1, "op": "barrier"}]}
+                    for g in node.groups
+                ],
             }
         )
         node.examine()
@@ -89,11 +92,10 @@ def test_the_simulated_gpu_has_every_series_that_nvml_gives(common_day, make_dae
 
 def test_no_family_escapes_the_count(common_day, late_stage, bad_day):
     counted = {name for day in (common_day, late_stage, bad_day) for name in series_by_family(day)}
-    # A wrong config's; one in place of the collectives reached; another leak's; and a hang's, one a group.
+    # One is a wrong config's, one takes the place of the collectives reached, and one is another leak's.
     assert FAMILIES - counted == {
         "stepwatch_mfu_implausible",
         "stepwatch_rank_silent",
-        "stepwatch_rank_last_collective_info",
         "stepwatch_host_memory_time_left_seconds",
     }
     assert {"memory_leak", "gpu_fault", "hang"} <= set(bad_day.by("cause", "finding"))

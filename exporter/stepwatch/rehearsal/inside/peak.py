@@ -19,9 +19,10 @@ _BY_ORIGIN = (
         "communication_buffers",
         re.compile(
             r"parallel/distributed\.py (?!forward|_run_ddp)|foreach_reduce|_reduce_grad|"
-            r"reduce_ipg|ipg_b|reduce_scatter|param_and_grad_buffer"
+            r"reduce_ipg|ipg_b|reduce_scatter|param_and_grad_buffer|_setup_for_real"
         ),
     ),
+    ("optimizer_state", re.compile(r"deepspeed/.* _create_fp32_partitions")),
     ("gathered_parameters", re.compile(r"(fsdp|deepspeed)/.* \w*(unshard|all_?gather)")),
     ("logits", re.compile(r" \w*(loss|Loss|cross_entropy|log_softmax)\w*$")),
 )

@@ -35,10 +35,16 @@ def make_model(name: str, job: Any) -> Any:
         kind = classes[-1]  # that head is for the text tower alone
     holds_halves = job.half and (not job.is_mixed or job.framework == "deepspeed")
     attention = {"flash": "sdpa"}.get(job.attention, job.attention) if "attention" in job.given else None
+    # transformers may refuse the fused kernel for a detail of the arithmetic, such as Gemma 2's soft cap.
+    is_refused = attention == "sdpa" and not kind._supports_sdpa and kind._supports_attention_backend
     with torch.device("meta" if job.framework == "fsdp2" else "cuda"):
         model = kind._from_config(
-            config, attn_implementation=attention, dtype=job.half if holds_halves else torch.float32
+            config,
+            attn_implementation=None if is_refused else attention,
+            dtype=job.half if holds_halves else torch.float32,
         )
+        if is_refused:
+            model.config._attn_implementation = attention
         if job.activation_checkpointing:
             model.gradient_checkpointing_enable({"use_reentrant": False})
         if job.loss == "fused":
