@@ -65,6 +65,9 @@ class Meter:
         for name in ("_cuda_resetPeakMemoryStats", "_accelerator_resetPeakStats"):
             setattr(torch._C, name, lambda *_: self._read_peaks())  # which resets them too
         torch.cuda._lazy_call(self._begin_tracing)
+        # DeepSpeed prints every weight into messages that it never shows, which reads each number apart.
+        shown = torch._tensor_str._tensor_str
+        torch._tensor_str._tensor_str = lambda t, indent: "..." if t.is_cuda and t.dim() else shown(t, indent)
         watch_exit()
         atexit.register(self._at_exit)
 

@@ -45,6 +45,9 @@ def make_model(name: str, job: Any) -> Any:
         )
         if is_refused:
             model.config._attn_implementation = attention
+            for module in model.modules():
+                if hasattr(module, "attn_logit_softcapping"):
+                    module.attn_logit_softcapping = None
         if job.activation_checkpointing:
             model.gradient_checkpointing_enable({"use_reentrant": False})
         if job.loss == "fused":
