@@ -2,6 +2,7 @@
 
 import json
 import math
+import socket
 import sys
 from pathlib import Path
 
@@ -14,8 +15,13 @@ JOBS = Path(__file__).with_name("jobs")
 
 
 def run(job, folder, *flags):
-    answer = rehearse("--steps", "50", *flags, "--", sys.executable, JOBS / job, "seen.json", cwd=folder)
-    return json.loads((folder / "seen.json").read_text()) | {"assumptions": answer["assumptions"]}
+    """The job reports over a socket, as its files do not outlive the rehearsal."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        command = sys.executable, JOBS / job, server.getsockname()[1]
+        answer = rehearse("--steps", "50", "--allow-network", *flags, "--", *command, cwd=folder)
+        server.settimeout(5)
+        with server.accept()[0] as connection, connection.makefile() as report:
+            return json.load(report) | {"assumptions": answer["assumptions"]}
 
 
 def line_of(comment):

@@ -1,8 +1,8 @@
-"""Hugging Face's and TRL's trainers on tiny models. It writes what each model was fed to the given file."""
+"""Hugging Face's and TRL's trainers on tiny models. It sends what each model was fed to the given port."""
 
 import json
+import socket
 import sys
-from pathlib import Path
 
 import torch
 import transformers
@@ -104,4 +104,5 @@ plain("full", [6, 6, 6, 6])
 dpo()
 grpo()
 experts()
-Path(sys.argv[1]).write_text(json.dumps(seen))
+with socket.create_connection(("127.0.0.1", int(sys.argv[1]))) as test:
+    test.sendall(json.dumps(seen).encode())

@@ -1,9 +1,9 @@
-"""Reads values on the GPU as scripts do, as rank 0 of 4, and writes what it saw to the given file."""
+"""Reads values on the GPU as scripts do, as rank 0 of 4, and sends what it saw to the given port."""
 
 import json
 import math
+import socket
 import sys
-from pathlib import Path
 
 import torch
 import torch.distributed as dist
@@ -135,4 +135,5 @@ seen["requests"] = [requests()]
 for library in interception._libraries:
     library._destroy()
 seen["requests"].append(requests())
-Path(sys.argv[1]).write_text(json.dumps(seen))
+with socket.create_connection(("127.0.0.1", int(sys.argv[1]))) as test:
+    test.sendall(json.dumps(seen).encode())

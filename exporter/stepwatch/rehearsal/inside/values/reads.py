@@ -63,7 +63,8 @@ def _is_only_shown() -> bool:
     """By our own client, which copies the loss and the masks, or by a tensor's `repr`."""
     frame: FrameType | None = sys._getframe()
     while frame is not None and (
-        frame.f_globals.get("__package__") == __package__ or frame.f_globals.get("__name__") == "torch._tensor"
+        frame.f_globals.get("__package__") == __package__
+        or frame.f_globals.get("__name__") == "torch._tensor"
     ):
         frame = frame.f_back
     return frame is not None and str(frame.f_globals.get("__name__")).startswith(_ONLY_SHOW)
