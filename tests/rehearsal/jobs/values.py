@@ -39,7 +39,7 @@ def integer_work(device):
         "bytes": lengths.view(torch.int32),
         "order": lengths.argsort(descending=True),
     }
-    return {"equal": lengths.equal(lengths + 1)} | {
+    return {"equal": lengths.equal(lengths + 1), "shown": repr(lengths)[:16]} | {
         name: [str(result.dtype), result.tolist()] for name, result in results.items()
     }
 
@@ -95,6 +95,7 @@ def recomputed_draws():
 
 def guesses():
     scores = nn.Linear(8, 8).cuda()(torch.ones(64, 8, device="cuda"))
+    repr(scores)
     for _ in range(3):
         loads = scores.topk(2).indices.flatten().bincount().tolist()  # a choice
     bool(scores.max() > 3)  # a flag

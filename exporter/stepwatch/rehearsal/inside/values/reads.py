@@ -11,7 +11,6 @@ from stepwatch.rehearsal.inside.values.contents import Doubt
 from stepwatch.wire.frames import RUNTIME, origin_of, short_path
 
 MOST_LINES = 5
-_ONLY_SHOW = ("stepwatch.client.", "torch._tensor_str")
 _NUMBERS = "losses and other real numbers are made up, and no branch is taken to depend on them"
 _CHOICES = "experts are taken to be chosen evenly, and generated texts to run to their full length"
 
@@ -24,7 +23,7 @@ class Reads:
 
     def note(self, doubt: Doubt, steers: bool) -> None:
         """Flags, counts and sizes steer. A real number is nearly always a loss or a norm for the log."""
-        if doubt is Doubt.NONE or _is_only_shown():
+        if doubt is Doubt.NONE or _is_asked_by_the_client():
             return
         if doubt is Doubt.PEERS:
             if steers and not _is_asked_by_pytorch():
@@ -59,15 +58,12 @@ def _callers() -> list[tuple[str, int, str]]:
     return list(without_ours(found))
 
 
-def _is_only_shown() -> bool:
-    """By our own client, which copies the loss and the masks, or by a tensor's `repr`."""
+def _is_asked_by_the_client() -> bool:
+    """It copies the loss and the masks, and steers nothing."""
     frame: FrameType | None = sys._getframe()
-    while frame is not None and (
-        frame.f_globals.get("__package__") == __package__
-        or frame.f_globals.get("__name__") == "torch._tensor"
-    ):
+    while frame is not None and frame.f_globals.get("__package__") == __package__:
         frame = frame.f_back
-    return frame is not None and str(frame.f_globals.get("__name__")).startswith(_ONLY_SHOW)
+    return frame is not None and str(frame.f_globals.get("__name__")).startswith("stepwatch.client.")
 
 
 def _is_asked_by_pytorch() -> bool:
