@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import os
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -109,7 +110,10 @@ def _moments(trace: list[dict[str, Any]], allocations: int) -> Iterator[tuple[in
 
 
 def _stack(block: _Block) -> Stack:
-    return without_ours((frame["filename"], frame["line"], frame["name"]) for frame in reversed(block.frames))
+    """Without the code that Inductor wrote, which is deleted with the rehearsal's folder."""
+    frames = ((frame["filename"], frame["line"], frame["name"]) for frame in reversed(block.frames))
+    generated = os.environ["TORCHINDUCTOR_CACHE_DIR"]
+    return without_ours(frame for frame in frames if not frame[0].startswith(generated))
 
 
 def _line(stack: Stack) -> Frame | None:
