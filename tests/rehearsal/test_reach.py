@@ -24,9 +24,11 @@ def assumes(answer, *words):
     return [word for word in words if any(word in sentence for sentence in answer["assumptions"])]
 
 
-def test_qlora_holds_four_bit_weights_and_eight_bit_moments():
+def test_qlora_holds_four_bit_weights_and_eight_bit_moments(folder):
     require_module("bitsandbytes"), require_module("peft")
-    parts = rehearse(*job("language.py", "qlora"))["components"]
+    answer = rehearse(*job("language.py", "qlora"), HF_HOME=str(folder))
+    assert assumes(answer, "kernels from the Hugging Face hub")
+    parts = answer["components"]
     frozen = 2 * sum(inputs * outputs for inputs, outputs in MATRICES)
     adapters = 2 * sum(64 * (inputs + outputs) for inputs, outputs in MATRICES)
     assert parts["weights"] == approx(frozen / 2 + 2 * EMBEDDINGS + 4 * adapters, abs=64 * 1024)

@@ -19,7 +19,7 @@ if sys.argv[1] == "qlora":
             load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=torch.bfloat16
         )
         model = LlamaForCausalLM.from_pretrained(
-            folder, quantization_config=four_bits, dtype=torch.bfloat16, device_map={"": 0}, use_kernels=False
+            folder, quantization_config=four_bits, dtype=torch.bfloat16, device_map={"": 0}
         )
     model = peft.get_peft_model(model, peft.LoraConfig(r=64, target_modules="all-linear"))
     optimizer = bitsandbytes.optim.AdamW8bit([each for each in model.parameters() if each.requires_grad])

@@ -240,6 +240,18 @@ WITH_PATH(utimes, true, CHANGE)
 AT_PATH(utimensat, true, CHANGE)
 WITH_PATH(setxattr, true, CHANGE)
 
+// Null unless the library is one that the program has built, as PyTorch's extensions are.
+__attribute__((noinline)) static char* copy_of_library(const char* path) {
+  Place place;
+  bool is_found = path && strchr(path, '/') && find(&place, AT_FDCWD, path, true);
+  return is_found && in_sight(&place) == place.copy ? strdup(place.copy) : NULL;
+}
+
+// It ends in a jump, not a call, because the loader searches the folders of whoever called it.
+REPLACES(void*, dlopen, const char* path, int flags) {
+  return ORIGINAL(dlopen)(copy_of_library(path) ?: path, flags);
+}
+
 REPLACES(int, symlinkat, const char* target, int from, const char* path) {
   Place place;
   return syscall(SYS_symlinkat, target, from, redirect(&place, from, path, false, CREATE));

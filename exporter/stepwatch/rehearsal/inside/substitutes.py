@@ -37,6 +37,7 @@ def install(assume: Assume) -> None:
     _let_factorisations_succeed()
     _move_compiler_caches()
     when_imported("torch._inductor.runtime.benchmarking", partial(_tell_of_timing, assume))
+    when_imported("kernels._internals.layer.layer", partial(_do_without_hub_kernels, assume))
 
 
 def _tell(assume: Assume, word: bytes) -> None:
@@ -56,11 +57,10 @@ def _let_factorisations_succeed() -> None:
 
 
 def _move_compiler_caches() -> None:
-    """A real run must not find kernels that were chosen by the stand-in's meaningless times."""
+    """A rehearsal compiles afresh, as a first run does, and shares no choice that rests on its false times."""
     fixed = {
         "TORCHINDUCTOR_CACHE_DIR": os.path.join(os.environ["STANDIN_DIR"], "inductor"),
-        # Triton's binaries depend on no timing, so later rehearsals may have them.
-        "TRITON_CACHE_DIR": os.path.join(os.environ["TRITON_LIBCUDA_PATH"], "triton"),
+        "TRITON_CACHE_DIR": os.path.join(os.environ["STANDIN_DIR"], "triton"),
         "TORCHINDUCTOR_FX_GRAPH_REMOTE_CACHE": "0",
         "TORCHINDUCTOR_AUTOGRAD_REMOTE_CACHE": "0",
         "TORCHINDUCTOR_AUTOTUNE_REMOTE_CACHE": "0",
@@ -90,3 +90,21 @@ def _tell_of_timing(assume: Assume, benchmarking: ModuleType) -> None:
         return original(*args, **kwargs)
 
     benchmarker.benchmark_gpu = benchmark_gpu
+
+
+def _do_without_hub_kernels(assume: Assume, layers: Any) -> None:
+    """transformers downloads kernels when a loaded model meets a GPU, and a rehearsal has no network."""
+    if (original := getattr(layers, "_get_layer_memoize", None)) is None:
+        return
+
+    def load(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return original(*args, **kwargs)
+        except Exception as error:
+            assume(
+                "kernels from the Hugging Face hub could not be loaded, so the model's own layers ran, "
+                "which may need more memory; --allow-network fetches them"
+            )
+            raise FileNotFoundError from error  # the one error after which it falls back
+
+    layers._get_layer_memoize = load
