@@ -52,6 +52,9 @@ def test_the_script_sees_its_changes_and_the_user_does_not(run_folder):
         safetensors.torch.save_file({"a": torch.ones(3)}, "checkpoint-1/../model.tmp")
         os.replace("model.tmp", "checkpoint-2/weights")
         assert safetensors.torch.load_file("latest/weights")["a"].sum() == 3
+        import ctypes, subprocess
+        subprocess.run(["gcc", "-shared", "-xc", "-", "-o", "built.so"], input=b"int seven() { return 7; }")
+        assert ctypes.CDLL("./built.so").seven() == 7
         with open("train.log", "a") as log:
             log.write("more")
         os.chmod("train.log", 0o600)

@@ -58,7 +58,7 @@ def test_a_compiled_model_is_fused_and_leaves_the_users_caches_alone(folder):
 def test_a_resnet_keeps_what_cudnn_would():
     require_module("transformers")
     answer = rehearse(*job("images.py", "resnet"))
-    # For one image of ResNet-50: itself, what the convolutions and ReLUs give, and the pool's with its indices.
+    # An image, and what ResNet-50's convolutions, its ReLUs and its pool (with indices) make of it.
     kept = 3 * 224**2 + 11_113_984 + 9_608_704 + 3 * 64 * 56**2
     assert answer["components"]["activations"] == approx(64 * 4 * kept, rel=0.01)
     assert answer["components"]["weights"] == approx(4 * 25_557_032, rel=0.005)

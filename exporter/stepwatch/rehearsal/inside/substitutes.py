@@ -57,7 +57,7 @@ def _let_factorisations_succeed() -> None:
 
 
 def _move_compiler_caches() -> None:
-    """A rehearsal compiles afresh, as a first run does, and shares no choice that rests on its false times."""
+    """A rehearsal compiles afresh, as a first run does, and shares no choice made by its false times."""
     fixed = {
         "TORCHINDUCTOR_CACHE_DIR": os.path.join(os.environ["STANDIN_DIR"], "inductor"),
         "TRITON_CACHE_DIR": os.path.join(os.environ["STANDIN_DIR"], "triton"),
