@@ -69,6 +69,7 @@ def test_a_recomputed_forward_repeats_its_draws(seen):
 
 def test_experts_are_chosen_evenly(seen, trained):
     assert seen["loads"] == [16] * 8
+    assert seen["kept"] == [64] * 128
     assert trained["loads"] == [8] * 8
 
 

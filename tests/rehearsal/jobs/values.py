@@ -39,7 +39,7 @@ def integer_work(device):
         "bytes": lengths.view(torch.int32),
         "order": lengths.argsort(descending=True),
     }
-    return {"equal": lengths.equal(lengths + 1), "shown": repr(lengths)[:16]} | {
+    return {"equal": lengths.equal(lengths + 1)} | {
         name: [str(result.dtype), result.tolist()] for name, result in results.items()
     }
 
@@ -95,13 +95,21 @@ def recomputed_draws():
 
 def guesses():
     scores = nn.Linear(8, 8).cuda()(torch.ones(64, 8, device="cuda"))
-    repr(scores)
     for _ in range(3):
         loads = scores.topk(2).indices.flatten().bincount().tolist()  # a choice
     bool(scores.max() > 3)  # a flag
     for number in range(9):
         exec(compile("bool(scores.max() > 3)", f"more{number}.py", "exec"))
     return loads
+
+
+def kept_within_capacity():
+    """As Megatron drops the tokens that an expert has no room for."""
+    scores = nn.Linear(8, 128).cuda()(torch.ones(4096, 8, device="cuda"))
+    best = scores.topk(2)
+    routed = torch.zeros_like(scores).scatter(1, best.indices, best.values)
+    has_room = torch.zeros_like(scores).scatter(0, routed.topk(80, dim=0).indices, 1).bool()
+    return (has_room & routed.bool()).sum(0).tolist()
 
 
 def requests():
@@ -130,6 +138,7 @@ seen = {
     "update": scaled_update(),
     "random": recomputed_draws(),
     "loads": guesses(),
+    "kept": kept_within_capacity(),
 }
 requests()  # cuBLAS takes its workspaces once
 seen["requests"] = [requests()]

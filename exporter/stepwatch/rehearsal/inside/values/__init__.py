@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -24,23 +23,9 @@ def install(assume: Callable[[str], None]) -> None:
             return
         operators.install(Reads(assume))
         collectives.install()
-        _print_from_the_host(torch._tensor_str)
         when_imported("triton.runtime.jit", _distrust_triton)
 
     torch.cuda._lazy_call(begin)  # a launcher never gets that far
-
-
-def _print_from_the_host(printing: Any) -> None:
-    """PyTorch would run several operators for each element, and DeepSpeed formats every weight."""
-    as_text = printing._tensor_str
-
-    def from_the_host(tensor: Any, indent: int) -> Any:
-        if tensor.is_cuda and not torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python):
-            with contextlib.suppress(RuntimeError):  # it has no storage of its own
-                tensor = contents.value_of(tensor, contents.contents_of(tensor)).host
-        return as_text(tensor, indent)
-
-    printing._tensor_str = from_the_host
 
 
 def _distrust_triton(jit: Any) -> None:

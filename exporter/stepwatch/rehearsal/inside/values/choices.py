@@ -16,7 +16,12 @@ CHOOSERS = {
     "min": None,
     "multinomial": -1,
 }
-MOST_CHOICES = 1 << 22
+_MOST_CHOICES, _MOST_EXPERTS = 1 << 23, 1 << 12
+
+
+def most_choices(name: str, scores: Any) -> int:
+    """Sampling sorts the whole vocabulary for every token, and the order steers nothing."""
+    return 0 if name == "sort" and scores.dim() > 1 and scores.shape[-1] > _MOST_EXPERTS else _MOST_CHOICES
 
 
 def choose(name: str, scores: Any, dim: int | None, indices: Any) -> Any:

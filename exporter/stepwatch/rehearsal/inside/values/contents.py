@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-_MOST_COUNTS, _MOST_OTHERS, _MOST_IN_BACKWARD = 1 << 25, 1 << 18, 1 << 12  # elements
+_MOST_COUNTS, _MOST_ROUTED, _MOST_OTHERS, _MOST_IN_BACKWARD = 1 << 25, 1 << 23, 1 << 18, 1 << 12  # elements
 _COUNTING = (torch.bool, torch.int16, torch.int32, torch.int64)  # single bytes are quantised weights
 
 
@@ -50,12 +50,15 @@ def is_counting(tensor: Any) -> bool:
     return tensor.dtype in _COUNTING
 
 
-def most_elements(tensor: Any) -> int:
-    return _MOST_COUNTS if is_counting(tensor) else _MOST_OTHERS
+def _most_elements(tensor: Any, doubt: Doubt) -> int:
+    """Weights are never followed, but a table of tokens by experts is, whatever its type."""
+    if is_counting(tensor) and doubt is not Doubt.UNCOMPUTED:
+        return _MOST_COUNTS
+    return _MOST_ROUTED if doubt is Doubt.CHOSEN else _MOST_OTHERS
 
 
-def is_small(tensor: Any) -> bool:
-    return bool(tensor.numel() <= most_elements(tensor))
+def is_small(tensor: Any, doubt: Doubt = Doubt.NONE) -> bool:
+    return bool(tensor.numel() <= _most_elements(tensor, doubt))
 
 
 def contents_of(tensor: Any) -> Contents | None:
@@ -91,9 +94,11 @@ def remember(tensor: Any, host: Any, doubt: Doubt) -> None:
     length = storage.nbytes() // tensor.element_size()
     if tensor.numel() == length and host.numel() == 1:
         values = host.reshape(()).to(tensor.dtype, copy=True)
-    elif length > most_elements(tensor):
-        forget(tensor)
-        return
+    elif length > _most_elements(tensor, doubt):
+        if not is_counting(tensor):
+            forget(tensor)
+            return
+        values, doubt = torch.zeros((), dtype=tensor.dtype, device="cpu"), Doubt.UNCOMPUTED
     else:
         values = torch.zeros(length, dtype=tensor.dtype, device="cpu")
         if tensor.numel() < length:

@@ -97,10 +97,10 @@ class _Call:
         }
 
     def lacks(self, tensor: Any) -> bool:
-        """Whether it holds real numbers that are not followed. Nothing that is learnt is."""
+        """Whether it holds real numbers that are not followed."""
         if not tensor.is_cuda or not is_real(tensor) or not tensor.numel():
             return False
-        return bool(tensor.requires_grad or self.before.get(id(tensor)) is None)
+        return bool(_is_learnt(tensor) or self.before.get(id(tensor)) is None)
 
     def value(self, tensor: Any) -> Value:
         return value_of(tensor, None if self.lacks(tensor) else self.before.get(id(tensor)))
@@ -161,19 +161,23 @@ class _Operator:
 
     def _compute(self, call: _Call, outputs: list[Any]) -> tuple[Any, list[Any], Doubt] | None:
         """The CPU's result, its outputs and their doubt. Real numbers are never made from guessed ones."""
-        lacks = any(map(call.lacks, call.inputs))
-        if any(is_real(each) and (lacks or each.requires_grad) for each in outputs):
+        routes = self._name in ("scatter", "scatter_") and call.value(call.args[2]).doubt is Doubt.CHOSEN
+        # Where the chosen experts' scores land among zeros matters, though their sizes do not.
+        needed = [call.args[0], call.args[2]] if routes else call.inputs
+        lacks = any(map(call.lacks, needed))
+        if any(is_real(each) and (lacks or _is_learnt(each)) for each in outputs):
             return None
         if lacks and self._name in choices.CHOOSERS:
             return None
         values = {id(each): call.value(each) for each in call.inputs}
+        doubt = max((values[id(each)].doubt for each in needed), default=Doubt.NONE)
         is_uniform = (
             (self._name in _KEEP_UNIFORM or "pointwise" in self._tags)
             and "nondeterministic_seeded" not in self._tags
             and all(value.is_uniform for value in values.values())
             and all(each.numel() for each in call.inputs)
         )
-        if not is_uniform and not all(map(is_small, (*outputs, *call.inputs))):
+        if not is_uniform and not all(is_small(each, doubt) for each in (*outputs, *call.inputs)):
             return None
         written = set(map(id, self._outputs(call.args, call.kwargs, None)))
 
@@ -196,7 +200,6 @@ class _Operator:
             is_uniform or all(host.shape == output.shape for host, output in zip(hosts, outputs))  # noqa: B905
         ):
             return None
-        doubt = max((value.doubt for value in values.values()), default=Doubt.NONE)
         return result, hosts, min(doubt, Doubt.FINITE) if self._asks_if_finite(call.args) else doubt
 
     def _asks_if_finite(self, args: tuple[Any, ...]) -> bool:
@@ -218,7 +221,11 @@ class _Operator:
 
     def _choose(self, call: _Call, indices: Any) -> None:
         scores = call.args[0]
-        if is_real(scores) and not is_real(indices) and 0 < indices.numel() <= choices.MOST_CHOICES:
+        if (
+            is_real(scores)
+            and not is_real(indices)
+            and 0 < indices.numel() <= choices.most_choices(self._name, scores)
+        ):
             names = (each.name for each in self._overload._schema.arguments)
             dim = {**dict(zip(names, call.args)), **call.kwargs}.get("dim", choices.CHOOSERS[self._name])  # noqa: B905
             remember(indices, choices.choose(self._name, scores, dim, indices), Doubt.CHOSEN)
@@ -261,6 +268,10 @@ class _Operator:
         found.resize_(count, source.dim())
         spoil(found) if host is None else remember(found, host, value.doubt)
         return found
+
+
+def _is_learnt(tensor: Any) -> bool:
+    return bool(tensor.requires_grad and tensor.is_leaf)
 
 
 def _on_host(value: Any, stand_in: Function) -> Any:
