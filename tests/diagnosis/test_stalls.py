@@ -58,6 +58,11 @@ def test_a_slow_start_is_no_stall_while_nobody_waits():
     assert job.wait(60, all_say(phase="forward", waiting=False)).moments == []
 
 
+@pytest.mark.parametrize(("phase", "found"), [("generation", set()), ("other", {("stall", 1)})])
+def test_in_the_first_step_peers_may_wait_for_the_model_but_not_for_the_script(phase, found):
+    assert Simulation(3).wait(40, {**STUCK, 1: {"phase": phase, "waiting": False}}).found == found
+
+
 def test_a_deadlock_in_evaluation_gets_no_grace(job):
     barrier = after(call(9, "barrier", 88))
     job.wait(15, {0: after(call(9, "all_gather", 41), phase="evaluation"), 1: barrier, 2: barrier})

@@ -33,8 +33,10 @@ def stall_limit(facts: RankFacts) -> float:
     return _less_time_to_show(limit)
 
 
-def is_starting_slowly(facts: RankFacts) -> bool:
-    """First steps are long. That excuses a job in which no rank holds another up."""
+def is_starting_slowly(facts: RankFacts, holds_up_others: bool) -> bool:
+    """First steps are long, and unevenly so. That does not excuse holding others up outside the model."""
+    if holds_up_others and facts.rank.heartbeat.working_phase in ("data", "other"):
+        return False
     return facts.rank.is_warming_up and facts.still_seconds <= GRACE * stall_limit(facts)
 
 

@@ -32,7 +32,8 @@ def stalls(job: JobFacts) -> dict[int, Finding]:
     blamed = [
         stalled[number] for number, each in found.items() if number in stalled and each.absent_rank is None
     ]
-    if len(blamed) == len(stalled) and any(map(standstill.is_starting_slowly, blamed)):
+    holds_up_others = len(blamed) < len(stalled)
+    if any(standstill.is_starting_slowly(facts, holds_up_others) for facts in blamed):
         return {}
     return {} if standstill.is_usual_pause(job, blamed) else found
 
