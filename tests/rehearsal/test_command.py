@@ -25,6 +25,7 @@ def test_the_peak_is_told_by_phase_component_and_line(alone):
     # The batch, the output's gradient laid out in full, and the four copies that Adam makes of the weights.
     assert alone["peak_allocated_bytes"] == approx(2 * BATCH + 4 * WEIGHTS, abs=80 * MIB)
     assert (alone["peak_phase"], alone["verdict"], alone["setup_peak_bytes"]) == ("backward", "fits", 3 << 30)
+    assert alone["flop_per_step"] == 2 * 2 * 16384 * 8192**2  # the batch needs no gradient
     parts = alone["components"]
     assert (parts["weights"], parts["gradients"]) == (WEIGHTS, WEIGHTS)
     assert parts["optimizer_state"] == approx(2 * WEIGHTS, abs=1024)
@@ -80,6 +81,7 @@ def test_tight_is_the_margin_for_the_context():
 
 
 def test_a_wrapping_script_gets_no_further_and_no_run_is_recorded(folder):
+    """A shell is not this environment's program, so its PyTorch is found first."""
     script = f"{STEPWATCH} run -- {sys.executable} {SQUARE}; echo went on > {folder}/after"
     assert (
         rehearse("--", "sh", "-c", script, STEPWATCH_RUNS=str(folder / "runs"), XDG_STATE_HOME=str(folder))[

@@ -102,6 +102,7 @@ def test_nothing_is_pushed_to_the_hub_even_with_a_network(run_folder):
             os.environ.update(HF_ENDPOINT="http://127.0.0.1:{hub.getsockname()[1]}", HF_HUB_OFFLINE="0")
             from huggingface_hub import HfApi, create_repo, upload_folder
             upload_folder(repo_id=create_repo("model", token="t").repo_id, folder_path="latest")
+            assert upload_folder(repo_id="a/b", folder_path="latest", run_as_future=True).done()
             HfApi().delete_repo("someone/model")
         """
         output_of(source, run_folder, "--allow-network")

@@ -122,6 +122,8 @@ def _fit(plan: Plan, fit: Fit) -> Iterator[str]:
     has_peak = plan.prediction.peak is not None
     by_state = "; model state alone is too big" if fit.verdict and not has_peak else ""
     yield f"{fit.target.name} ({size(fit.target.memory_bytes)}): {_VERDICTS[fit.verdict]}{by_state}"
+    if plan.spec.rehearsed:
+        return
     if batch := fit.largest_micro_batch:
         more = " or more" if batch.count == MAX_MICRO_BATCH else ""
         yield row("largest micro-batch", f"{batch.count:,}{more} ({_figure(batch.trial)})")

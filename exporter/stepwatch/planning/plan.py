@@ -95,6 +95,8 @@ def _fit(spec: JobSpec, prediction: Prediction, state: int | None, target: Targe
         at_least = search.fewest_gpus_for_state(spec, target.memory_bytes)
         return Fit(target, verdict, fewest_gpus_for_state=at_least)
     verdict = prediction.peak.verdict(target.memory_bytes)
+    if spec.rehearsed:  # no other job has that peak
+        return Fit(target, verdict)
     return Fit(
         target,
         verdict,

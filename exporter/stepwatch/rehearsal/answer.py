@@ -64,7 +64,9 @@ def answer_of(name: str, outcomes: list[Outcome], target: Target) -> Answer:
         assumptions=tuple(dict.fromkeys(assumptions)),
         fit=Fit(target, "does_not_fit" if short_by else "tight" if overdraft else "fits"),
     )
-    return Answer(plan, outcomes, highest, short_by, _flop_per_step(spec, outcomes[0]))
+    return Answer(
+        plan, outcomes, highest, short_by, highest.counted_flop or _flop_per_step(spec, outcomes[0])
+    )
 
 
 def _description(outcomes: list[Outcome]) -> dict[str, object]:

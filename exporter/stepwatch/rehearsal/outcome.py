@@ -31,6 +31,7 @@ class Outcome(Struct):
     overdraft_bytes: int
     allocator_retries: int
     assumptions: list[str]
+    counted_flop: int | None = None  # of one step, where no architecture is known
 
     @property
     def peak_allocated_bytes(self) -> int:

@@ -25,6 +25,7 @@ from stepwatch.rehearsal.inside.start import STACK_SIGNAL
 from stepwatch.rehearsal.outcome import Outcome
 
 MOST_RANKS = 64
+COUNTING_SECONDS = 20
 LOG_TAIL_BYTES, LOG_TAIL_LINES = 64 * 1024, 40
 
 
@@ -113,6 +114,7 @@ class _PlayedRank:
     ) -> None:
         self.number, self._folder, self._log = number, folder, folder.path / f"log-{number}"
         self.outcome: Outcome | None = None
+        self._measured_at: float | None = None
         try:
             with self._log.open("ab") as log:
                 self._process = subprocess.Popen(
@@ -137,6 +139,11 @@ class _PlayedRank:
         # It is not reaped yet, so that its id stays its own until its group is killed.
         ended = os.waitid(os.P_PID, self._process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
         told = self._folder.told(f"outcome-{self.number}")
+        if measured := self._folder.told(f"measured-{self.number}"):  # the rest is only a count of FLOP
+            self._measured_at = self._measured_at or time.monotonic()
+            if told or ended or time.monotonic() > self._measured_at + COUNTING_SECONDS:
+                self._answer(told if told and "error" not in told else measured)
+            return self.outcome is not None
         if told and "needs_library" in told:
             raise _NeedsLibrary(told["needs_library"])
         if told and "error" in told:
@@ -145,11 +152,14 @@ class _PlayedRank:
             names = ", ".join(dict.fromkeys(lacking.read_text().splitlines()))
             raise RehearsalError(f"the stand-in GPU lacks {names}, which the script needs", self._tail())
         if told:
-            self.outcome = msgspec.convert(told, Outcome)
-            self.kill()
+            self._answer(told)
         elif ended:
             raise RehearsalError(self._why_it_ended(ended), self._tail())
         return self.outcome is not None
+
+    def _answer(self, told: object) -> None:
+        self.outcome = msgspec.convert(told, Outcome)
+        self.kill()
 
     def _why_it_ended(self, ended: os.waitid_result) -> str:
         if ended.si_code != os.CLD_EXITED:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from concurrent.futures import Future
 from types import ModuleType
 from typing import Any
 
@@ -23,4 +24,9 @@ def _silence(api: ModuleType) -> None:
 
 
 def _pretend(_: object, api: ModuleType, name: str, *args: Any, **kwargs: Any) -> Any:
-    return api.RepoUrl("https://huggingface.co/rehearsal/model") if name == "create_repo" else None
+    result = api.RepoUrl("https://huggingface.co/rehearsal/model") if name == "create_repo" else None
+    if not kwargs.get("run_as_future"):
+        return result
+    future: Future[object] = Future()
+    future.set_result(result)
+    return future

@@ -19,6 +19,7 @@ from stepwatch.client.pytorch.reporter import Reporter
 from stepwatch.client.record import StepRecord
 from stepwatch.client.session import Session
 from stepwatch.client.stacks import current_stacks
+from stepwatch.rehearsal.inside.flop import FlopCounter
 from stepwatch.rehearsal.inside.folder import Part
 from stepwatch.rehearsal.inside.peak import Stretch, alive_at_peak
 from stepwatch.rehearsal.inside.world import let_collectives_retire
@@ -46,6 +47,8 @@ class Meter:
         self._steps: list[StepRecord] = []
         self._setup_peak = self._peak_reserved = 0
         self._device: int | None = None
+        self._measured: dict[str, Any] | None = None
+        self._flop = FlopCounter()
         self._reset_peaks = torch._C._cuda_resetPeakMemoryStats
         self._announcer = watch(self._reporter)
 
@@ -96,6 +99,8 @@ class Meter:
         self._reset_peaks(torch.cuda.current_device() if self._device is None else self._device)
 
     def _enter(self, phase: str | None) -> None:
+        if self._measured is not None:
+            return
         if (
             phase not in (_OWN_PEAKS if self._stretches else _BEGINS_TRAINING)
             or not torch.cuda.is_initialized()
@@ -148,21 +153,30 @@ class Meter:
         steps = self._reporter.timeline.steps
         if not self._stretches:
             self._part.fail("the script makes its steps on the CPU, so it has no GPU memory to rehearse")
+        if self._measured is not None:
+            self._part.finish({**self._measured, "counted_flop": self._flop.total})
         self._part.progress(f"in step {steps + 1}")
-        if steps >= self._part.settings["steps"]:
-            self._finish()
         let_collectives_retire()
+        if steps >= self._part.settings["steps"]:
+            self._measured = measured = self._measure()
+            if "model_config" in (measured["description"] or {}):  # its FLOP follow from that
+                self._part.finish(measured)
+            self._part.folder.tell(f"measured-{self._part.rank}", measured)
+            self._part.progress("in one more step, to count its FLOP")
+            self._flop.__enter__()
 
     def _at_exit(self) -> None:
+        if self._measured is not None:
+            self._part.finish(self._measured)
         error = final_error()
         has_failed = error is not None and not (isinstance(error, SystemExit) and not error.code)
         if self._stretches and self._reporter.timeline.steps and not has_failed:
             self._part.assume(
                 f"the script ended after step {self._reporter.timeline.steps}, and a later one may need more"
             )
-            self._finish()
+            self._part.finish(self._measure())
 
-    def _finish(self) -> None:
+    def _measure(self) -> dict[str, Any]:
         self._part.progress("reading the allocator's trace")
         self._read_peaks()
         self._reporter.timeline.collect()
@@ -184,23 +198,18 @@ class Meter:
         standin = ctypes.CDLL("libcuda.so.1").standin_count
         standin.restype = ctypes.c_long
         sys.stdout.flush()
-        self._part.finish(
-            {
-                **{
-                    key: hello.get(key)
-                    for key in ("rank", "world_size", "coordinates", "stage", "description")
-                },
-                **alive_at_peak(trace, stats["allocation"]["all"]["allocated"], self._stretches, logits),
-                "steps": self._reporter.timeline.steps,
-                "last_step": self._steps[-1].to_wire() if self._steps else None,
-                "phase_peak_bytes": phases,
-                "peak_reserved_bytes": self._peak_reserved,
-                "setup_peak_bytes": self._setup_peak,
-                "overdraft_bytes": standin(b"overdraft_bytes"),
-                "allocator_retries": stats["num_alloc_retries"],
-                "assumptions": list(self._part.assumptions),
-            }
-        )
+        return {
+            **{key: hello.get(key) for key in ("rank", "world_size", "coordinates", "stage", "description")},
+            **alive_at_peak(trace, stats["allocation"]["all"]["allocated"], self._stretches, logits),
+            "steps": self._reporter.timeline.steps,
+            "last_step": self._steps[-1].to_wire() if self._steps else None,
+            "phase_peak_bytes": phases,
+            "peak_reserved_bytes": self._peak_reserved,
+            "setup_peak_bytes": self._setup_peak,
+            "overdraft_bytes": standin(b"overdraft_bytes"),
+            "allocator_retries": stats["num_alloc_retries"],
+            "assumptions": list(self._part.assumptions),
+        }
 
 
 def _values(state: object) -> Iterable[object]:
