@@ -155,9 +155,10 @@ class Meter:
             self._part.fail("the script makes its steps on the CPU, so it has no GPU memory to rehearse")
         if self._measured is not None:
             self._part.finish({**self._measured, "counted_flop": self._flop.total})
-        self._part.progress(f"in step {steps + 1}")
-        let_collectives_retire()
-        if steps >= self._part.settings["steps"]:
+        if steps < self._part.settings["steps"]:
+            self._part.progress(f"in step {steps + 1}")
+            let_collectives_retire()
+        else:
             self._measured = measured = self._measure()
             if "model_config" in (measured["description"] or {}):  # its FLOP follow from that
                 self._part.finish(measured)
