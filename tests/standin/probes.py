@@ -115,9 +115,11 @@ def card():
     return described
 
 
-def overdraw():
+def overdraw(during_capture=False):
     """Asks for 600 bytes four times, and frees them, on a card of which 100 are held outside."""
     cuda.standin_set_outside_bytes(ctypes.c_long(100))
+    if during_capture:
+        cuda.cudaStreamBeginCapture(made_by(cuda.cudaStreamCreate), MODES["relaxed"])
     pointers = [c_void_p() for _ in range(4)]
     errors = [cuda.cudaMalloc(byref(pointer), c_size_t(600)) for pointer in pointers]
     for pointer in pointers:

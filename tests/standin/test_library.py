@@ -50,6 +50,10 @@ def test_an_overdraft_is_granted_at_the_second_asking(probe):
     assert probe("overdraw", memory_bytes=1000, overdraft=True) == [[0, NO_MEMORY, 0, NO_MEMORY], 300]
 
 
+def test_an_overdraft_is_granted_at_once_during_a_capture(probe):
+    assert probe("overdraw", "during a capture", memory_bytes=1000, overdraft=True) == [[0] * 4, 1500]
+
+
 def test_a_call_that_is_lacking_fails_and_is_named_once(probe, folder, capfd):
     names = ["cudaIpcGetMemHandle", "cuMemAllocPitch_v2", "cuMulticastCreate"]
     names += ["cublasZher2k_v2", "cusparseCreate", "ncclCommShrink"]

@@ -65,7 +65,10 @@ def _content_key(toolkit: Toolkit) -> str:
 
 def _build(toolkit: Toolkit, folder: Path) -> None:
     compiler = ("g++", "-fPIC", "-pthread", f"-I{_SOURCE}", f"-isystem{toolkit.headers}")
-    shared = (*compiler, "-shared", "-Wl,-Bsymbolic", f"-Wl,--version-script={_SOURCE / 'exports.map'}")
+    shared = [*compiler, "-shared", "-Wl,-Bsymbolic", f"-Wl,--version-script={_SOURCE / 'exports.map'}"]
+    # Loaded first, this machine's C++ library would displace a newer one in the trainer's environment.
+    if Path(run_tool("g++", "-print-file-name=libstdc++.a").strip()).is_absolute():
+        shared += ("-static-libstdc++", "-static-libgcc")
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         code, library = Path(scratch, "code.o"), Path(scratch, _LIBRARY)
         # As one unit, the headers are read once and not once a file.

@@ -3,7 +3,6 @@
 
 namespace standin {
 
-static auto& open_captures = *new std::set<Graph*>;
 static unsigned long long captures_begun = 0;
 static thread_local cudaStreamCaptureMode thread_mode = cudaStreamCaptureModeGlobal;
 

@@ -30,7 +30,8 @@ Block release(Blocks& blocks, void* pointer) {
 
 bool charge(int device, size_t size) {
   long excess = outside_bytes + used_bytes[device] + size - CAPACITY;
-  if (excess > 0 && !overdraft_due) {
+  bool cannot_retry = OVERDRAFT && !open_captures.empty();  // PyTorch keeps its cache during a capture
+  if (excess > 0 && !overdraft_due && !cannot_retry) {
     overdraft_due = OVERDRAFT;
     return false;
   }

@@ -47,6 +47,7 @@ struct Stream {
   double idle_at() const { return pending.empty() ? free_at : UNKNOWN; }
 };
 
+inline auto& open_captures = *new std::set<Graph*>;
 inline auto& used_streams = *new std::vector<Stream*>;
 
 inline bool has_passed(double time) { return time != UNKNOWN && time <= now(); }
