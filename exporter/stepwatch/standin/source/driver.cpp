@@ -22,6 +22,17 @@ void* own_symbol(const char* name) {
   return dlsym(self, name);
 }
 
+// NVIDIA's runtime has the words for its errors. It tries to start before it gives them, and need not succeed.
+thread_local bool is_describing = false;
+
+const char* describe(const char* function, cudaError_t error) {
+  auto real = (const char* (*)(cudaError_t))dlsym(RTLD_NEXT, function);
+  is_describing = true;
+  const char* text = real ? real(error) : "the stand-in GPU failed";
+  is_describing = false;
+  return text;
+}
+
 int give_handle(void** handle) {
   *handle = &any_handle;
   return 0;
@@ -53,9 +64,13 @@ cudaError_t cudaGetDriverEntryPoint(const char* name, void** function, unsigned 
   return cudaGetDriverEntryPointByVersion(name, function, 0, 0, result);
 }
 
+const char* cudaGetErrorString(cudaError_t error) { return describe("cudaGetErrorString", error); }
+const char* cudaGetErrorName(cudaError_t error) { return describe("cudaGetErrorName", error); }
+
 // NVIDIA's own runtime starts with this, and what it gives is not documented. Its compilers and its profiler
 // also ask, and do without.
 int cuGetExportTable() {
+  if (is_describing) return cudaErrorNotSupported;
   Dl_info caller;
   std::string library = dladdr(__builtin_return_address(0), &caller) ? basename(caller.dli_fname) : "a library";
   for (const char* undemanding : {"libnvrtc", "libnvJitLink", "libcupti"}) {
