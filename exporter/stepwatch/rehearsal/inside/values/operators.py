@@ -59,7 +59,8 @@ _thread = _Thread()
 
 
 def install(reads: Reads) -> None:
-    intercept("aten", {*with_cuda_kernel("aten"), "copy_"}, functools.partial(_handler_for, reads))
+    names = {*with_cuda_kernel("aten"), "copy_"} - {"_linalg_check_errors"}  # `substitutes` has replaced it
+    intercept("aten", names, functools.partial(_handler_for, reads))
 
 
 def _handler_for(reads: Reads, overload: Any) -> Handler | None:
