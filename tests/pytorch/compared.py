@@ -167,6 +167,8 @@ def fsdp2(model):
 
 
 def gathers():
+    # Until its watchdog next looks, NCCL holds DDP's first bucket, which would leave the peak to chance.
+    dist.group.WORLD._wait_for_pending_works()
     for _ in range(24):
         whole = torch.empty(4, 2**28, device="cuda", dtype=torch.uint8)
         dist.all_gather_single(whole, whole[:1], async_op=True).wait()

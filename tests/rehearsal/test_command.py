@@ -73,7 +73,7 @@ def test_a_job_that_does_not_fit_is_told_by_how_much():
     assert (done.returncode, f"does not fit, by {lacking / 1e9:.1f} GB" in done.stdout) == (0, True), (
         done.stdout
     )
-    assert "rank 0 is in step" in done.stderr or "reading the allocator" in done.stderr
+    assert "rank 0 is starting" in done.stderr
 
 
 def test_tight_is_the_margin_for_the_context():
