@@ -47,8 +47,10 @@ def start_in(folder: Path, job: str | None, seat: str | None = None) -> Path:
 def start_under(runs: Path, job: str | None, meeting: Meeting | None) -> Path:
     runs.mkdir(mode=0o700, parents=True, exist_ok=True)
     if meeting is None:
-        name = f"{_plain(job or 'run')}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
-        path = start_in(runs / name, job)
+        stem = f"{_plain(job or 'run')}-{time.strftime('%Y%m%d-%H%M%S')}-"
+        while (folder := runs / f"{stem}{os.urandom(2).hex()}").exists():
+            pass  # a sweep starts many runs in one second
+        path = start_in(folder, job)
     else:
         stem = f"{_plain(job or 'run')}-{zlib.crc32(os.fsencode(meeting.key)):08x}-"
         numbers = (name.removeprefix(stem) for name in os.listdir(runs) if name.startswith(stem))
