@@ -25,10 +25,9 @@ from stepwatch.client.transport import choose_transport
 from stepwatch.client.whereabouts import Whereabouts
 from stepwatch.client.witness import Witness
 from stepwatch.runs.format import FOLDER_VARIABLE
-from stepwatch.wire.limits import MAX_CALLS
+from stepwatch.wire.limits import MAX_CALLS, STANDSTILL_SECONDS
 
 STILL_SECONDS = 0.8  # after which the background thread asks the device how far it has come
-STACK_SECONDS = 1.5  # after which a heartbeat says where the rank stands
 CALLS_IN_A_BYE = 3
 
 
@@ -173,7 +172,7 @@ class Session:
         if keys["profile"]:  # a long record keeps only heartbeats that have one
             keys["host"] = self._host.read(self.training_thread(), self.whereabouts.workers.pids)
         self.witness.recent_oom_kills()
-        is_still = still > STACK_SECONDS and not self._is_idle
+        is_still = still > STANDSTILL_SECONDS and not self._is_idle
         keys.update(self.whereabouts_keys(progress, MAX_CALLS if is_still else 0))
         for more in self.heartbeat_keys:
             keys.update(more(progress))

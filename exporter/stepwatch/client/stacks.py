@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import gc
 import os
 import re
@@ -64,26 +65,22 @@ def without_ours(frames: Iterable[Frame]) -> Stack:
     return tuple(frame for frame in frames if not frame[0].startswith(_OURS))
 
 
-class Sites:
-    """Finds the line that made a call: the script's own, or else a library's."""
+@functools.lru_cache(maxsize=4096)
+def _origin(file: str) -> int:
+    return RUNTIME if file.startswith(_OURS) else origin_of(file)
 
-    def __init__(self) -> None:
-        self._origins: dict[str, int] = {}
 
-    def of(self, frame: FrameType | None) -> Site:
-        origins, library = self._origins, None
-        while frame is not None:
-            file = frame.f_code.co_filename
-            if (origin := origins.get(file)) is None:
-                if len(origins) > 4096:
-                    origins.clear()
-                origin = origins[file] = RUNTIME if file.startswith(_OURS) else origin_of(file)
-            if origin == OWN:
-                return file, frame.f_lineno or 0, frame.f_code.co_name
-            if origin != RUNTIME and library is None:
-                library = file, frame.f_lineno or 0, frame.f_code.co_name
-            frame = frame.f_back
-        return library
+def call_site(frame: FrameType | None) -> Site:
+    """The line that made a call: the script's own, or else a library's."""
+    library = None
+    while frame is not None:
+        file = frame.f_code.co_filename
+        if (origin := _origin(file)) == OWN:
+            return file, frame.f_lineno or 0, frame.f_code.co_name
+        if origin != RUNTIME and library is None:
+            library = file, frame.f_lineno or 0, frame.f_code.co_name
+        frame = frame.f_back
+    return library
 
 
 def site_in(stack: Stack) -> Site:

@@ -12,7 +12,7 @@ from stepwatch.planning.as_json import plan_as_json
 from stepwatch.planning.plan import Fit, Plan
 from stepwatch.planning.target import Target
 from stepwatch.rehearsal.outcome import Line, Outcome
-from stepwatch.wire.frames import RUNTIME, origin_of, short_path
+from stepwatch.wire.frames import innermost_caller, short_path
 from stepwatch.wire.messages import Frame
 
 
@@ -94,9 +94,7 @@ def _flop_per_step(spec: JobSpec, first: Outcome) -> float | None:
 
 
 def place_of(stack: tuple[Frame, ...]) -> str:
-    frame = next(
-        (frame for frame in reversed(stack) if origin_of(frame.file) != RUNTIME), stack[-1] if stack else None
-    )
+    frame = innermost_caller(stack, lambda frame: frame.file)
     return f"{short_path(frame.file)}:{frame.line} in {frame.function}" if frame else "no line of Python"
 
 

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import functools
 import re
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
+Frame = TypeVar("Frame")
 OWN, LIBRARY, RUNTIME = range(3)  # the most telling first
 _PACKAGES = r"[/\\](?:site|dist)-packages[/\\]"
 _RUNTIME = re.compile(
@@ -19,6 +22,12 @@ def origin_of(file: str) -> int:
     if _RUNTIME.search(file):
         return RUNTIME
     return LIBRARY if re.search(_PACKAGES, file) or file == "<string>" else OWN
+
+
+def innermost_caller(stack: Sequence[Frame], file_of: Callable[[Frame], str]) -> Frame | None:
+    """The last frame outside Python and PyTorch, or else the last of all. It may be a library's."""
+    callers = (frame for frame in reversed(stack) if origin_of(file_of(frame)) != RUNTIME)
+    return next(callers, stack[-1] if stack else None)
 
 
 def short_path(file: str) -> str:

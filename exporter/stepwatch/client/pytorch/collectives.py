@@ -20,7 +20,7 @@ from stepwatch.client.pytorch.kernels import Kernels
 from stepwatch.client.pytorch.nccl_timing import NcclTiming
 from stepwatch.client.pytorch.patching import guarded, is_tracing, not_compiled
 from stepwatch.client.pytorch.reporter import Reporter
-from stepwatch.client.stacks import Site, Sites, current_stacks, site_in
+from stepwatch.client.stacks import Site, call_site, current_stacks, site_in
 from stepwatch.client.stretch import GRADIENTS, POINT_TO_POINT, Span
 
 
@@ -56,7 +56,6 @@ class Collectives:
         self.ending_at_wait: deque[Span] = deque(maxlen=256)  # on the host, with no future to tell
         self._reporter, self._tracker, self._kernels = reporter, reporter.tracker, kernels
         self._nccl_timing = nccl_timing
-        self._sites = Sites()
         self._watched_task = -1
         self._backward: tuple[int | None, Site] = None, None
 
@@ -133,7 +132,7 @@ class Collectives:
         log = calls.groups.get(span.group) or calls.add_group(span.group, span.group_size, _members_of(group))
         if log is None:
             return
-        site = self._sites.of(sys._getframe())
+        site = call_site(sys._getframe())
         if site is None and self._tracker.is_in_backward:
             site = self._site_of_backward()
         if op not in POINT_TO_POINT:

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from msgspec import structs
 
 from stepwatch.devices.reading import GpuReading, MigSlice
-from stepwatch.engine.state import budget
+from stepwatch.engine.state import budget, byes
 from stepwatch.engine.state.accounts import TimeAccounts
 from stepwatch.engine.state.checkpoints import Checkpoints
 from stepwatch.engine.state.host import HostUse
@@ -19,22 +19,14 @@ from stepwatch.engine.state.slices import SliceIndex
 from stepwatch.engine.state.tally import BETWEEN_STEPS, NOT_LEARNING_SECONDS, Tally
 from stepwatch.engine.state.time_by_line import TimeByLine
 from stepwatch.engine.state.window import MAX_SLICES, MIN_SLICES, Window
-from stepwatch.model.choices import squashed
 from stepwatch.model.mesh import Coordinates
-from stepwatch.wire.limits import WARM_UP_STEPS
+from stepwatch.wire.limits import STANDSTILL_SECONDS, WARM_UP_STEPS
 from stepwatch.wire.messages import Bye, Heartbeat, Hello, Memory, Record, RefusedError, Step
 
 Status = Literal["running", "finished", "terminated", "lost"]
 Pause = Literal["idle", "suspended"]
 _PAUSES: dict[str | None, Pause] = {"idle": "idle", "suspended": "suspended"}
 STEPS_IN_FLIGHT = 3  # that may arrive after the report of an error, though they came before it
-_NO_DEVICE_MEMORY = re.compile("CUDA (error: )?out of memory")
-_BACKEND = re.compile(r"Dist\w*Error|\bNCCL\b|\bgloo\b", re.IGNORECASE)
-_PEER_FAILED = re.compile(
-    rf"{_BACKEND.pattern}|Connection\w*Error|BrokenPipe|by (remote )?peer", re.IGNORECASE
-)
-_TIMED_OUT = re.compile(r"timed? ?out", re.IGNORECASE)
-STILL_SECONDS = 1.5
 ENDING_SECONDS = 10.0  # that a rank may take to end, after the error that broke its wait
 _BARE_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 
@@ -137,23 +129,12 @@ class Rank:
     @property
     def may_echo_a_peer(self) -> bool:
         """Whether its error is one that a peer's end would cause."""
-        error, message = self.bye.error, self.bye.error_message
-        if message is None and error == "RuntimeError":  # as gloo raises for a dead peer
-            return True
-        if self.bye.crash:  # NCCL's watchdog aborts
-            return self.bye.crash == "SIGABRT" and bool(self.stood_still and self.stood_still.waiting)
-        first_line = (message or "").partition("\n")[0]
-        if "cuda error" in first_line.lower():  # its own, even when NCCL is the first to meet it
-            return False
-        if self.bye.phase == "data" and not _BACKEND.search(f"{error} {first_line}"):
-            return False  # the other end was a loader's worker, or storage
-        return _PEER_FAILED.search(f"{error} {first_line}") is not None
+        return byes.may_echo_a_peer(self.bye, bool(self.stood_still and self.stood_still.waiting))
 
     @property
     def has_timed_out(self) -> bool:
         """Whether it ended because its wait for other ranks lasted too long."""
-        is_timeout = self.bye.crash or _TIMED_OUT.search(self.bye.error_message or "")
-        return bool(is_timeout and self.stood_still and self.may_echo_a_peer)
+        return bool(byes.may_be_timeout(self.bye) and self.stood_still and self.may_echo_a_peer)
 
     @property
     def phase(self) -> str | None:
@@ -285,7 +266,7 @@ class Rank:
         if heartbeat.profile:
             self.lines.add(heartbeat.profile, window_seconds / 2)
             heartbeat.profile = None
-        if (heartbeat.still_seconds or 0) > STILL_SECONDS and not self._is_ending(heartbeat, now):
+        if (heartbeat.still_seconds or 0) > STANDSTILL_SECONDS and not self._is_ending(heartbeat, now):
             self.stood_still, self._stood_still_at = heartbeat, now
         self.heartbeat, self.heartbeat_at = heartbeat, now
         self.set_pause(_PAUSES.get(heartbeat.phase), now)
@@ -353,7 +334,7 @@ class Rank:
         )
         if failure and is_recent:
             self.out_of_memory = replace(failure, was_fatal=True)
-        elif "outofmemory" in squashed(said.error or "") or _NO_DEVICE_MEMORY.match(said.error_message or ""):
+        elif byes.is_out_of_memory(said):
             self.out_of_memory = replace(self._out_of_memory(now, Memory()), was_fatal=True)
 
     def fit_window(self) -> None:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from stepwatch.client.stacks import Frame, Stack, frame_to_wire, stack_to_wire, without_ours
-from stepwatch.wire.frames import RUNTIME, origin_of
+from stepwatch.wire.frames import innermost_caller
 
 MOST_LINES = 12
 # The first that matches any frame's "file function" names a block that no weight or optimizer holds.
@@ -61,7 +61,11 @@ def alive_at_peak(
         phase = stretches[place].phase if place >= 0 else None
         component = known.get(block.number) or _component(block, stack, phase, logits)
         components[component] += block.size
-        lines[_line(stack or (stretches[place].stack if place >= 0 else ())), component] += block.size
+        # A library's line says more than the script's one call of the model.
+        line = innermost_caller(
+            stack or (stretches[place].stack if place >= 0 else ()), lambda frame: frame[0]
+        )
+        lines[line, component] += block.size
     # A block is a little larger than what was asked for.
     components["temporaries"] += max(0, peak.peak_bytes - sum(components.values()))
     last = max(blocks, default=None, key=lambda block: block.number)
@@ -114,13 +118,6 @@ def _stack(block: _Block) -> Stack:
     frames = ((frame["filename"], frame["line"], frame["name"]) for frame in reversed(block.frames))
     generated = os.environ["TORCHINDUCTOR_CACHE_DIR"]
     return without_ours(frame for frame in frames if not frame[0].startswith(generated))
-
-
-def _line(stack: Stack) -> Frame | None:
-    """A library's line says more than the script's one call of the model."""
-    return next(
-        (frame for frame in reversed(stack) if origin_of(frame[0]) != RUNTIME), stack[-1] if stack else None
-    )
 
 
 def _component(block: _Block, stack: Stack, phase: str | None, logits: int | None) -> str:

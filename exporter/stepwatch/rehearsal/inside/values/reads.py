@@ -8,7 +8,7 @@ from types import FrameType
 
 from stepwatch.client.stacks import without_ours
 from stepwatch.rehearsal.inside.values.contents import Doubt
-from stepwatch.wire.frames import RUNTIME, origin_of, short_path
+from stepwatch.wire.frames import innermost_caller, short_path
 
 MOST_LINES = 5
 _NUMBERS = "losses and other real numbers are made up, and no branch is taken to depend on them"
@@ -74,8 +74,7 @@ def _is_asked_by_pytorch() -> bool:
 
 
 def _line() -> str:
-    callers = _callers()
-    if not callers:
+    if (caller := innermost_caller(_callers()[::-1], lambda frame: frame[0])) is None:
         return "the backward pass"
-    file, line, _ = next((each for each in callers if origin_of(each[0]) != RUNTIME), callers[0])
+    file, line, _ = caller
     return f"{short_path(file)}:{line}"
