@@ -2,7 +2,6 @@ import json
 import os
 import stat
 import sys
-import time
 
 import pytest
 
@@ -96,25 +95,6 @@ def test_a_month_of_the_largest_records_stays_small_and_loses_no_count():
     steps = [json.loads(line.data) for line in history.lines]
     assert [sum(step[key] for step in steps) for key in ("steps", "tokens")] == [3 * 12960, 7 * 12960]
     assert len(steps) < 6000
-
-
-def test_old_runs_are_pruned_and_nothing_else_is(folder):
-    def run_of_age(days):
-        run = folders.start_under(folder, "job", None).parent
-        os.utime(run, (time.time() - days * 86400,) * 2)
-        return run
-
-    ancient, annotated, past_the_count = run_of_age(91), run_of_age(91), run_of_age(3)
-    (annotated / "notes.txt").write_text("mine")
-    named = folders.start_in(folder / "named", "job").parent
-    for run in (annotated, named):
-        os.utime(run, (0, 0))
-    recent = [run_of_age(2) for _ in range(folders.KEPT_RUNS)]
-    folders.prune(folder)
-    assert not ancient.exists()
-    assert not past_the_count.exists()
-    assert all(run.exists() for run in (*recent, annotated / "notes.txt"))
-    assert list(named.iterdir())
 
 
 SRUN = {"SLURM_JOB_ID": "7", "SLURM_STEP_ID": "0", "SLURM_STEP_NUM_TASKS": "2"}

@@ -11,6 +11,7 @@ COMMANDS = (
     "run",
     "report",
     "runs",
+    "prune",
     "plan",
     "rehearse",
     "status",

@@ -13,6 +13,18 @@ _NUMBER = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d{1,3})?) ?([a-z%]*)",
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}([, ])\d{3}(\1\d{3})*")
 _MAGNITUDES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9, "t": 10**12, "p": 10**15}
 _MILLISECONDS = {"": 1000, "ms": 1, "s": 1000, "sec": 1000, "m": 60_000, "min": 60_000, "h": 3_600_000}
+_AGES = {
+    unit: seconds
+    for seconds, units in {
+        1: "s sec second seconds",
+        60: "min minute minutes",
+        3600: "h hour hours",
+        86400: "d day days",
+        7 * 86400: "w week weeks",
+        365 * 86400: "y year years",
+    }.items()
+    for unit in units.split()
+}
 _BOOLEAN = Choice({"true": "yes y on 1", "false": "no n off 0"})
 
 
@@ -53,6 +65,14 @@ def seconds(value: object) -> float:
     number = _quantity(value, _MILLISECONDS, "a time such as 30, 0.5, 500ms or 5m") / 1000
     if not Decimal("0.01") <= number <= 365 * 86400:
         raise ValueError(f"{shown(value)} is not a time from 0.01 seconds to a year")
+    return float(number)
+
+
+def age(value: object) -> float:
+    """In seconds. What is deleted goes by it, so 90 and 6m are refused: they could mean days and months."""
+    example = "an age such as 90d, 2w, 12h or 30min"
+    if (number := _quantity(value, _AGES, example)) < 0:
+        raise ValueError(f"{shown(value)} is not {example}")
     return float(number)
 
 

@@ -14,7 +14,7 @@ from stepwatch.client.notices import QUIET_VARIABLE, warn_once
 from stepwatch.launch.command_line import runs_python
 from stepwatch.launch.finish import FILE_VARIABLE, PID_VARIABLE, PYTHON_VARIABLE
 from stepwatch.launch.meeting import meeting_of
-from stepwatch.runs import folders
+from stepwatch.runs import folders, growth
 from stepwatch.runs.format import FOLDER_VARIABLE
 
 DISK_SECONDS = 3.0
@@ -29,6 +29,8 @@ def start_recording(
         return {name: env[name] for name in VARIABLES if name in env}
     quiet |= not folder and FILE_VARIABLE in env  # an outer one speaks for the run
     meeting, runs = meeting_of(command, env), folders.runs_folder(env)
+    # Of many nodes, one speaks for the run.
+    quiet |= bool(meeting and meeting.seat and meeting.seat != "0")
     folder = folder or env.get(FOLDER_VARIABLE)
     outcome: list[Path | OSError] = []
 
@@ -38,7 +40,8 @@ def start_recording(
                 outcome.append(folders.start_in(Path(folder).expanduser().absolute(), job))
             else:
                 outcome.append(folders.start_under(runs, job, meeting))
-                folders.prune(runs)
+                if not quiet and (notice := growth.notice(runs)):
+                    warn_once("runs", notice)
         except OSError as error:
             outcome.append(error)
 
@@ -50,8 +53,6 @@ def start_recording(
             why = getattr(outcome[0], "strerror", None) if outcome else "the disk does not answer"
             warn_once("record", f"not recording in {folder or runs}: {why}. Training goes on.")
         return {}
-    # Of many nodes, one speaks for the run.
-    quiet |= bool(meeting and meeting.seat and meeting.seat != "0")
     if not quiet and shutil.which(command[0]) and not runs_python(command):
         with contextlib.suppress(OSError):
             name = shlex.quote(str(file.parent) if folder else file.parent.name)

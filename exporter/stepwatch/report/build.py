@@ -45,7 +45,7 @@ def report_of(path: Path, config: Config | None = None) -> Report:
 def recorded_runs() -> tuple[list[Run], list[str]]:
     """Newest first, and why other folders are not among them."""
     runs, problems = [], []
-    for path in _folders():
+    for path in run_folders():
         try:
             runs.append(run_of(read_folder(path, ends_only=True)))
         except UnreadableRunError as error:
@@ -66,7 +66,7 @@ def find_run(name: str | None) -> Path:
     raise UnreadableRunError(f"{name!r} is neither a folder nor a run in {runs}. See: stepwatch runs")
 
 
-def _folders() -> list[Path]:
+def run_folders() -> list[Path]:
     runs = runs_folder(os.environ)
     try:
         with contextlib.suppress(FileNotFoundError):

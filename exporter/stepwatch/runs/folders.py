@@ -1,8 +1,7 @@
-"""Where runs are kept, how a launch gets its folder, and when old ones go."""
+"""Where runs are kept, and how a launch gets its folder."""
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
 import socket
@@ -14,11 +13,8 @@ from typing import NamedTuple
 
 from stepwatch.runs import format
 
-KEPT_RUNS, KEPT_DAYS = 200, 90
-PRUNED_AT_ONCE = 16
 JOINING_SECONDS = 1800
-_DAY = 86400
-_MARK = ".prunable"  # a folder that the user named has none
+MARK = ".prunable"  # a folder that the user named has none
 
 
 class Meeting(NamedTuple):
@@ -57,38 +53,29 @@ def start_under(runs: Path, job: str | None, meeting: Meeting | None) -> Path:
         number = max((int(each) for each in numbers if each.isascii() and each.isdigit()), default=1)
         number += not _is_joinable(runs / f"{stem}{number}", meeting)
         path = start_in(runs / f"{stem}{number}", job, meeting.seat)
-    (path.parent / _MARK).touch(mode=0o600)
+    (path.parent / MARK).touch(mode=0o600)
     return path
-
-
-def prune(runs: Path) -> None:
-    """A folder's time moves whenever a rank merges its history, so a live run is never a day old."""
-    folders = [entry for entry in os.scandir(runs) if entry.is_dir(follow_symlinks=False)]
-    ages = sorted((time.time() - entry.stat().st_mtime, Path(entry.path)) for entry in folders)
-    old = [
-        folder
-        for place, (age, folder) in enumerate(ages)
-        if age > (KEPT_DAYS if place < KEPT_RUNS else 1) * _DAY and (folder / _MARK).exists()
-    ]
-    for folder in old[-PRUNED_AT_ONCE:]:
-        with contextlib.suppress(OSError):  # another launch is at it, or the user has put files there
-            remove(folder)
 
 
 def withdraw(command_file: Path) -> None:
     """For a command that turned out to be no run."""
     command_file.unlink()
-    if os.listdir(command_file.parent) == [_MARK]:
+    if os.listdir(command_file.parent) == [MARK]:
         remove(command_file.parent)
 
 
+def is_own_file(entry: os.DirEntry[str]) -> bool:
+    name = entry.name.removesuffix(".new")  # as a rank drafts its merged history
+    return entry.is_file(follow_symlinks=False) and (entry.name == MARK or format.is_run_file(name))
+
+
 def remove(folder: Path) -> None:
-    if (folder / _MARK).exists():
-        for name in os.listdir(folder):
-            if format.is_run_file(name.removesuffix(".new")):
-                (folder / name).unlink()
-        (folder / _MARK).unlink()
-        folder.rmdir()
+    """The mark goes last, so that a removal which fails can be tried again."""
+    for entry in list(os.scandir(folder)):
+        if is_own_file(entry) and entry.name != MARK:
+            os.unlink(entry.path)
+    (folder / MARK).unlink()
+    folder.rmdir()
 
 
 def _is_joinable(folder: Path, meeting: Meeting) -> bool:
