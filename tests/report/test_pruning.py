@@ -73,6 +73,16 @@ def test_a_live_run_is_kept_however_long_it_has_been_silent(user):
     assert not run.exists()
 
 
+@pytest.mark.parametrize(("days", "is_kept"), [(6, True), (8, False)])
+def test_a_silent_rank_on_another_machine_may_be_suspended_for_a_week(user, days, is_kept):
+    run = ended_run(user.runs, "elsewhere", 0)
+    file = next(run.glob("rank-*"))
+    file.write_text("".join(file.read_text().splitlines(keepends=True)[:10]))
+    aged(run, days)
+    user.stepwatch("prune", "--older-than", "1d")
+    assert run.exists() is is_kept
+
+
 @pytest.mark.parametrize("age", ["90", "6m", "-1d", "soon", ""])
 def test_an_age_that_could_be_misread_is_refused(user, age):
     run = ended_run(user.runs, "old", 91)

@@ -6,7 +6,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from stepwatch.report.files import UnreadableRunError, read_folder
+from stepwatch.report.outcome import latest_attempts
 from stepwatch.runs import folders
+
+SUSPENSION_SECONDS = 7 * 86400
 
 
 class OldRun(NamedTuple):
@@ -30,13 +33,17 @@ def old_run(path: Path, older_than_seconds: float) -> OldRun | None:
     elif others := sorted(entry.name for entry in entries if entry not in ours):
         why = f"it holds {others[0]}, which stepwatch did not record"
     else:
-        why = _why_not_ended(path)
+        why = _why_not_ended(path, age)
     return OldRun(path, age, sum(each.st_size for each in records), why)
 
 
-def _why_not_ended(path: Path) -> str | None:
+def _why_not_ended(path: Path, age: float) -> str | None:
     try:
         folder = read_folder(path, ends_only=True)
     except UnreadableRunError:
         return "it cannot be read, so it may still be running"
-    return "it is still running" if any(file.is_live for file in folder.ranks + folder.commands) else None
+    if any(file.is_live for file in folder.ranks + folder.commands):
+        return "it is still running"
+    if age < SUSPENSION_SECONDS and any(file.may_be_frozen for file in latest_attempts(folder)):
+        return "a rank on another machine has not ended, and may only be suspended"
+    return None
