@@ -11,7 +11,8 @@ from tests.support.waiting import wait_for
 FAILURE = {"type": "bye", "error": "ValueError", "error_message": "one\x1b[2J\nERROR forged"}
 
 
-def test_a_finding_is_logged_as_it_comes_and_goes_with_its_text_quoted(daemon):
+def test_a_finding_is_logged_as_it_comes_and_goes_with_its_text_quoted(make_daemon):
+    daemon = make_daemon("show_error_messages: true").start()
     daemon.send(hello("a\nb", attempt=1), step(), FAILURE)
     wait_for(lambda: "job 'a\\nb' rank 0: rank_lost found: 'It ended with ValueError" in daemon.log)
     daemon.send(hello("a\nb", attempt=2), step())

@@ -88,7 +88,7 @@ def test_a_node_that_sees_part_of_a_job_leaves_a_silent_rank_to_prometheus(speak
 
 @pytest.mark.parametrize("delay", [-0.2, 0, 8])
 def test_a_cuda_error_leads_the_peer_that_the_launcher_killed(delay):
-    job = Simulation().train(10)
+    job = Simulation(show_error_messages=True).train(10)
     ends = [lambda: job.links[1].send(CUDA_ERROR).close(), job.links[0].close]
     ends[delay < 0]()
     job.wait(abs(delay))
@@ -121,7 +121,7 @@ def test_an_error_leads_unless_it_is_about_a_dead_peer(error, message, first):
 
 
 def test_a_long_message_is_cut_and_the_goodbye_counts():
-    job = Simulation(1).train(10)
+    job = Simulation(1, show_error_messages=True).train(10)
     job.links[0].send({**CUDA_ERROR, "error_message": "CUDA error: out of memory" + "x" * 9000})
     (rank,) = status_of(job.wait(5).node.snapshot()).jobs[0].ranks
     assert (len(rank.error_message), job.node.refused) == (MAX_MESSAGE_LENGTH, {})

@@ -43,6 +43,5 @@ def test_a_device_side_assert_is_a_failed_rank_with_that_error(machine, daemon):
     when_ended(daemon)
     [rank] = json.load(fetch(f"{daemon.url}/api/v1/status"))["jobs"][0]["ranks"]
     assert rank["state"] == "lost"
-    assert "CUDA error" in rank["error_message"]
-    assert f"{rank['error']}: {rank['error_message'].splitlines()[0]}" in errors
+    assert f"{rank['error']}: CUDA error" in errors
     assert "stepwatch:" not in errors

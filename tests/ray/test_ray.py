@@ -107,7 +107,8 @@ def test_an_unnamed_run_that_fails_names_the_rank_and_its_error(drive, daemon, f
         (first,) = (each for each in document["findings"] if each["severity"] == "critical")
         assert (first["job"], first["cause"], first["rank"]) == ("driver", "rank_lost", 0)
         assert first["stack"][-1]["function"] == "after_step"
-        assert document["jobs"][0]["ranks"][0]["error_message"] == "a bad batch"
+        message = document["jobs"][0]["ranks"][0]["error_message"]
+        assert message == ("a bad batch" if document is report else None)
 
 
 def has_a_witness(pid):

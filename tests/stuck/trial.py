@@ -53,7 +53,11 @@ class Trial:
 
 @contextlib.contextmanager
 def trial_of(
-    sizes, *arguments, config="{stall_after_seconds: 6}", environment=lambda folder: {}, script=SCRIPT
+    sizes,
+    *arguments,
+    config="{stall_after_seconds: 6, show_error_messages: true}",
+    environment=lambda folder: {},
+    script=SCRIPT,
 ):
     require_module("torch")
     jobs = json.dumps({name: [size, str(script), name, *arguments] for name, size in sizes.items()})

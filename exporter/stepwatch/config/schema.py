@@ -68,6 +68,7 @@ class Config:
     hang_after_seconds: float = scalar(300.0, seconds)
     forget_after_seconds: float = scalar(600.0, seconds)
     show_stacks: bool = scalar(True, boolean)
+    show_error_messages: bool = scalar(False, boolean)
     dcgm_compatible: bool = scalar(False, boolean)
     token_file: Path | None = key(None, Node.path)
     thresholds: Thresholds = section(Thresholds)

@@ -3,8 +3,6 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from msgspec import structs
-
 from stepwatch.config import JobConfig, Thresholds
 from stepwatch.devices.reading import DeviceSnapshot, GpuIdentity, GpuReading
 from stepwatch.engine.diagnosis.diagnoser import Diagnoser, RankDiagnosis
@@ -157,8 +155,6 @@ def view_job(
     for _, rank in sorted(job.ranks.items()):
         diagnosis, predicted = diagnoser.of(rank), job.expectation.peak_of(rank)
         view = _view_rank(rank, diagnosis, gpus.get(rank.gpu or ""), predicted, now, length)
-        if not registry.config.show_stacks:
-            view = replace(view, bye=structs.replace(view.bye, error_message=None))
         if rank.status == "terminated" and (lost_at is None or lost_at < rank.began_at):
             view = replace(view, terminated_seconds=now - rank.changed_at)
         views.append(view)

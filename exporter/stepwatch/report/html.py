@@ -5,6 +5,7 @@ from stepwatch.report import comparison as comparing
 from stepwatch.report.comparison import Comparison
 from stepwatch.report.document import Report
 from stepwatch.report.heat_map import heat_map
+from stepwatch.report.masking import masked
 from stepwatch.status import markup
 from stepwatch.version import __version__
 
@@ -12,6 +13,7 @@ _PACKAGE = "stepwatch.report"
 
 
 def render(report: Report, comparison: Comparison | None = None) -> str:
+    report, comparison = masked(report), masked(comparison)
     style = markup.style(_PACKAGE, "report.css")
     templates = markup.templates(
         _PACKAGE, axes=axes, charts=charts, comparing=comparing, heat_map=heat_map, wording=wording

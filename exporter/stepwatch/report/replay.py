@@ -88,7 +88,8 @@ def replay(surveys: list[Survey], still_open: list[RunFile], config: Config, end
     """`still_open` are the files of ranks that have not ended by the Unix time `end`."""
     origin = min(each.file.started for each in surveys)
     now, length = 0.0, max(0.0, end - origin)
-    config = replace(config, forget_after_seconds=math.inf)
+    # A report is its owner's, whatever the same config lets a daemon show.
+    config = replace(config, forget_after_seconds=math.inf, show_stacks=True, show_error_messages=True)
     engine = Engine(config, Clock(lambda: now, lambda: origin + now))
     open_files = set(still_open)
     players = [_Player(each.file, engine, origin, each.file in open_files) for each in surveys]

@@ -6,6 +6,7 @@ from stepwatch.model.choices import squashed
 from stepwatch.wire.messages import Bye
 
 _NO_DEVICE_MEMORY = re.compile("CUDA (error: )?out of memory")
+_REQUEST = re.compile(r"Tried to allocate (\d{1,9}(?:\.\d{1,9})?) ([KMG])iB", re.ASCII)
 _BACKEND = re.compile(r"Dist\w*Error|\bNCCL\b|\bgloo\b", re.IGNORECASE)
 _PEER_FAILED = re.compile(
     rf"{_BACKEND.pattern}|Connection\w*Error|BrokenPipe|by (remote )?peer", re.IGNORECASE
@@ -35,3 +36,16 @@ def is_out_of_memory(bye: Bye) -> bool:
     return "outofmemory" in squashed(bye.error or "") or bool(
         _NO_DEVICE_MEMORY.match(bye.error_message or "")
     )
+
+
+def failed_request_bytes(bye: Bye) -> float | None:
+    found = _REQUEST.search(bye.error_message or "")
+    return float(found[1]) * {"K": 2**10, "M": 2**20, "G": 2**30}[found[2]] if found else None
+
+
+def is_cuda_error(bye: Bye) -> bool:
+    return (bye.error_message or "").startswith("CUDA error")
+
+
+def is_bus_error(bye: Bye) -> bool:
+    return "SIGBUS" in (bye.crash, bye.worker_crash) or "Bus error" in (bye.error_message or "")

@@ -75,7 +75,8 @@ class Rank:
         self.hello = hello
         self.peer: Peer | None = None
         self.status: Status = "running"
-        self.bye = Bye()  # what it said as it ended, if anything
+        self.bye = Bye()  # what it said as it ended, if anything, and only what may be shown
+        self._error_text: str | None = None  # it may hold a secret, so others learn only what kind it is
         self.changed_at, self.changed_timestamp = now, timestamp
         self.last_step_timestamp: float | None = None
         self.is_folded = False
@@ -130,17 +131,29 @@ class Rank:
 
     @property
     def told_of_error(self) -> bool:
-        return bool(self.bye.error or self.bye.error_message or self.bye.exit_code)
+        return bool(self.bye.error or self._error_text or self.bye.exit_code)
+
+    @property
+    def _whole_bye(self) -> Bye:
+        return structs.replace(self.bye, error_message=self._error_text)
+
+    @property
+    def had_cuda_error(self) -> bool:
+        return byes.is_cuda_error(self._whole_bye)
+
+    @property
+    def had_bus_error(self) -> bool:
+        return byes.is_bus_error(self._whole_bye)
 
     @property
     def may_echo_a_peer(self) -> bool:
         """Whether its error is one that a peer's end would cause."""
-        return byes.may_echo_a_peer(self.bye, bool(self.stood_still and self.stood_still.waiting))
+        return byes.may_echo_a_peer(self._whole_bye, bool(self.stood_still and self.stood_still.waiting))
 
     @property
     def has_timed_out(self) -> bool:
         """Whether it ended because its wait for other ranks lasted too long."""
-        return bool(byes.may_be_timeout(self.bye) and self.stood_still and self.may_echo_a_peer)
+        return bool(byes.may_be_timeout(self._whole_bye) and self.stood_still and self.may_echo_a_peer)
 
     @property
     def phase(self) -> str | None:
@@ -168,7 +181,7 @@ class Rank:
         size = budget.RANK_BYTES + budget.RANK_SERIES * budget.series_bytes(names.job) + self._heartbeat_bytes
         size += names.bytes + budget.TALLIES * names.tally_bytes
         labels = hello.gpu, hello.host, hello.pod, hello.namespace, hello.launch, hello.run, hello.gpu_model
-        size += budget.SCRAPE_COPIES * sum(map(budget.text_bytes, (*labels, self.bye.error_message)))
+        size += budget.SCRAPE_COPIES * sum(map(budget.text_bytes, (*labels, self._error_text)))
         size += budget.stack_bytes(self.bye.stack) + budget.groups_bytes(self.bye.groups) + self._lines_bytes
         return size if self.is_folded else size + budget.UNFOLDED_BYTES + MIN_SLICES * names.slice_bytes
 
@@ -221,7 +234,7 @@ class Rank:
         elif self.status != "running":
             self.moved_at = now
         totals, hello.totals, hello.token = hello.totals, None, None
-        self.hello, self.status, self.bye = hello, "running", Bye()
+        self.hello, self.status, self.bye, self._error_text = hello, "running", Bye(), None
         self.changed_at, self.changed_timestamp = now, timestamp
         return None if totals is None else self._take_totals(totals, fits)
 
@@ -338,11 +351,15 @@ class Rank:
         trains_since = max(self.began_at, (self.reported_at or 0.0) - self.attempt.seconds)
         self.accounts.settle(self.attempt, self.warm_up, self.step_number, trains_since)
 
-    def end(self, bye: Bye | None, now: float, timestamp: float, terminated_at: float) -> None:
+    def end(
+        self, bye: Bye | None, now: float, timestamp: float, terminated_at: float, shows_text: bool
+    ) -> None:
         """`terminated_at` is when a signal last ended a rank of its job."""
         warning = self.heartbeat.signal
         self.peer, self.changed_at, self.changed_timestamp = None, now, timestamp
-        self.bye = said = bye or Bye()
+        said = bye or Bye()
+        self._error_text = said.error_message
+        self.bye = said = said if shows_text else structs.replace(said, error_message=None)
         self.set_pause(None, now)
         if (self.heartbeat_at or now) - self._stood_still_at > ENDING_SECONDS:
             self.stood_still = None
@@ -369,8 +386,9 @@ class Rank:
         )
         if failure and is_recent:
             self.out_of_memory = replace(failure, was_fatal=True)
-        elif byes.is_out_of_memory(said):
-            self.out_of_memory = replace(self._out_of_memory(now, Memory()), was_fatal=True)
+        elif byes.is_out_of_memory(self._whole_bye):
+            memory = Memory(failed_request=byes.failed_request_bytes(self._whole_bye))
+            self.out_of_memory = replace(self._out_of_memory(now, memory), was_fatal=True)
 
     def fit_window(self) -> None:
         self.window.limit_to(self._affordable_slices)

@@ -121,7 +121,7 @@ class Registry:
 
     def leave(self, member: Member, bye: Bye | None) -> None:
         job, rank, now = member.job, member.rank, self.clock.now()
-        rank.end(bye, now, self.clock.timestamp(), job.terminated_at)
+        rank.end(bye, now, self.clock.timestamp(), job.terminated_at, self.config.show_error_messages)
         if rank.status == "terminated" and (bye or rank.bye.signal):  # or it would put off the others' kill
             job.terminated_at = now
         job.ended.add(rank)

@@ -45,7 +45,7 @@ def _finding(facts: RankFacts, first: Rank, cause: str, advice: str) -> Finding:
     rank, is_follower = facts.rank, False
     stack = rank.bye.stack or (stack_of(rank) if rank.stood_still and not rank.bye.error else ())
     sentences = [f"{_how(rank)}{wording.place(rank)}{wording.where(stack)}."]
-    if rank.bye.error_message and facts.config.show_stacks:
+    if rank.bye.error_message:
         sentences.append(f'It said: "{" ".join(rank.bye.error_message.split())}"')
     if rank.bye.worker_crash:
         sentences.append(f"That worker was killed by {rank.bye.worker_crash}.")
@@ -78,16 +78,16 @@ def _how(rank: Rank) -> str:
 
 
 def _advice(rank: Rank) -> str:
-    bye, message = rank.bye, rank.bye.error_message or ""
+    bye = rank.bye
     if bye.oom_kills:
         return _MEMORY_ADVICE
     if not rank.told_of_error:
         return "A SIGKILL or os._exit ended it: look in the scheduler's log and the kernel's."
-    if message.startswith("CUDA error"):
+    if rank.had_cuda_error:
         return (
             "Look in dmesg for an XID. CUDA reports errors late, so run it again with "
             "CUDA_LAUNCH_BLOCKING=1 to find the kernel."
         )
-    if "SIGBUS" in (bye.crash, bye.worker_crash) or "Bus error" in message:
+    if rank.had_bus_error:
         return "A full /dev/shm causes that: make it larger, or use fewer loader workers."
     return "Start at that line, and read the end of its log." if bye.stack else "Read the end of its log."
