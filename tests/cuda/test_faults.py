@@ -10,7 +10,7 @@ STEPS = 25
 
 @pytest.fixture(params=["ddp", "fsdp2"])
 def train(request, make_daemon):
-    daemon = make_daemon(f"{QUICK_VERDICTS}\nshow_error_messages: true").start()
+    daemon = make_daemon(QUICK_VERDICTS.replace("}", ", show_error_messages: true}")).start()
     return lambda scenario, pace: watch(daemon, "data_parallel.py", request.param, scenario, STEPS, pace=pace)
 
 
