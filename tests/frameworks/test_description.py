@@ -14,6 +14,7 @@ require_module("peft")  # which brings torch and transformers
 import peft
 import torch
 import torch.distributed as dist
+import transformers
 from torch.distributed import fsdp
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.distributed.device_mesh import init_device_mesh
@@ -25,6 +26,8 @@ from transformers import LlamaConfig, LlamaForCausalLM
 
 from stepwatch.client.pytorch.description import describe_job
 from stepwatch.config.resolve import resolve_job
+from stepwatch.model.architecture import describe_architecture
+from stepwatch.model.memory import predict
 
 # Sizes that 8 ranks do not divide, so that shards are padded.
 EMBEDDING = 101 * 12
@@ -194,3 +197,32 @@ def test_fsdp2_with_tensor_parallelism_offload_and_recomputation(eight_ranks):
     described = describe_job(model)
     assert_says(described, tensor_parallel=2, parameters=PARAMETERS, sharding="full_shard", offload="all")
     assert_says(described, activation_checkpointing=True)
+
+
+class WithOwnHead(transformers.BertPreTrainedModel):
+    def __init__(self, config):
+        super().__init__(config)
+        self.bert = transformers.BertModel(config)
+
+
+class Subclassed(transformers.BertForMaskedLM):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("build", "saved_as", "unmodelled"),
+    [
+        (transformers.BertForSequenceClassification, "BertForMaskedLM", "BertForSequenceClassification"),
+        (lambda config: torch.nn.Sequential(transformers.BertModel(config)), "BertForMaskedLM", "BertModel"),
+        (WithOwnHead, None, "WithOwnHead"),
+        (transformers.BertForMaskedLM, "BertModel", None),
+        (Subclassed, "BertForSequenceClassification", None),
+    ],
+)
+def test_the_live_class_decides_whether_the_head_is_modelled(build, saved_as, unmodelled):
+    sizes = {"hidden_size": 12, "intermediate_size": 24, "num_hidden_layers": 2, "num_attention_heads": 2}
+    config = transformers.BertConfig(vocab_size=101, architectures=saved_as and [saved_as], **sizes)
+    described = {**describe_job(build(config)), "micro_batch_size": 2, "sequence_length": 8}
+    for file in (None, describe_architecture(config.to_dict())):
+        why = predict(resolve_job("job", {}, file, described, [])).why_no_peak
+        assert f"the head of '{unmodelled}' is not modelled" in why if unmodelled else why is None

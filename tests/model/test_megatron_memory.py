@@ -43,11 +43,18 @@ DEEPSEEK_V3 = {
     "v_head_dim": 128,
     "vocab_size": 129280,
 }
+AS_MEASURED = {
+    "precision": "bf16-mixed",
+    "sharding": "shard_optimizer",
+    "sequence_parallel": True,
+    "loss": "fused",
+    "cp_comm_type": "a2a",
+}
 
 
 def job(config, **keys):
     usual = {"world_size": 8, "micro_batch_size": 1, "gradient_accumulation": 4, "sequence_length": 4096}
-    settings = tuple(({"framework": "megatron"} | usual | keys).items())
+    settings = tuple(({"framework": "megatron"} | AS_MEASURED | usual | keys).items())
     spec = JobConfig("job", settings=settings, architecture=describe_architecture(config)).resolve()
     return spec, spec.architecture
 
@@ -128,6 +135,7 @@ def test_what_was_not_measured_costs_more_and_is_named(keys):
         (LLAMA_70B, {"pipeline_parallel": 16, "world_size": 16}, "more than the 12 layers"),
         (LLAMA_70B, {"expert_parallel": 2}, "needs a model with experts"),
         (LLAMA_70B, {"context_parallel": 8, "sequence_length": 1000}, "does not divide the 1000 tokens"),
+        (LLAMA_70B, {"context_parallel": 4, "tensor_parallel": 4, "world_size": 16}, "2 key-value heads"),
         (DEEPSEEK_V3, {"expert_parallel": 8, "pipeline_parallel": 2}, "the 4 ranks of a stage"),
     ],
 )

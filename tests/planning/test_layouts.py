@@ -93,5 +93,6 @@ def test_megatron_is_advised_only_what_megatron_can_do(plan):
     changes = plan(**keys, gpu="H100")["changes"]
     assert changes
     for change in changes:
-        assert not {"framework", "sharding", "offload"} & set(change["keys"])
+        assert not {"framework", "offload"} & set(change["keys"])
+        assert change["keys"].get("sharding") in (None, "shard_optimizer")
         assert plan(**keys | change["keys"], gpu="H100")["verdict"] == "fits"

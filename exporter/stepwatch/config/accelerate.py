@@ -118,6 +118,9 @@ def _read_inline_deepspeed(section: dict[str, Node], supplied: Supplied) -> None
 
 
 def _read_megatron(section: dict[str, Node], supplied: Supplied) -> None:
+    supplied.values["framework"] = "megatron"
+    supplied.take("sequence_parallel", section.get("megatron_lm_sequence_parallelism"))
+    supplied.take("gradient_accumulation", section.get("megatron_lm_num_micro_batches"))
     supplied.take("tensor_parallel", section.get("megatron_lm_tp_degree"))
     supplied.take("pipeline_parallel", section.get("megatron_lm_pp_degree"))
     distributed = section.get("megatron_lm_use_distributed_optimizer")

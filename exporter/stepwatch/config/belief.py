@@ -58,7 +58,7 @@ def believe(model: Architecture, adapters: int, stated: int | None, reported: in
 def _readings(model: Architecture) -> list[int]:
     """A job may load the model without its towers, or with a small head in place of the output matrix."""
     towers = sum(weight.size for weight in model.vision)
-    output = 0 if model.tied_head else model.vocab_size * model.hidden_size
+    output = 0 if model.tied_head or not model.predicts_tokens else model.vocab_size * model.hidden_size
     return [model.parameters - absent for absent in (0, towers, output, towers + output)]
 
 

@@ -15,14 +15,10 @@ SHARDINGS = {
     "fsdp1": _FSDP_SHARDINGS,
     "fsdp2": _FSDP_SHARDINGS,
     "deepspeed": ("full_shard", "shard_grad_op", "shard_optimizer", "hybrid_shard", "no_shard"),
-    "megatron": ("shard_optimizer", "no_shard"),  # with its distributed optimizer, or without
+    "megatron": ("no_shard", "shard_optimizer"),  # the second with its distributed optimizer
 }
-_MEGATRON_DEFAULTS = {
-    "precision": "bf16-mixed",
-    "optimizer": "adamw_fused",
-    "loss": "fused",
-    "sequence_parallel": True,
-}
+# Where Megatron's own differ from those of other jobs.
+_MEGATRON_DEFAULTS = {"optimizer": "adamw_fused", "cp_comm_type": "p2p"}
 
 
 def _model_parallel(values: Mapping[str, Any]) -> int:
@@ -70,10 +66,8 @@ def infer_layout(values: Values) -> Values:
     offloads_weights = values.get("offload") in ("parameters", "all")
     if framework == "single":
         values.setdefault("world_size", split)
-    if framework in ("single", "ddp"):
+    if framework in ("single", "ddp", "megatron"):
         values.setdefault("sharding", "no_shard")
-    elif framework == "megatron":
-        values.setdefault("sharding", "shard_optimizer")
     elif shard_size:
         values.setdefault("sharding", "hybrid_shard")
     elif framework in ("fsdp1", "fsdp2"):

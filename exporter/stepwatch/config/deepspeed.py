@@ -103,9 +103,9 @@ def _read_zero(section: Node | None, supplied: Supplied, hidden_size: int | None
         supplied.values["sharding"] = "hybrid_shard"
         supplied.take("shard_size", mics)
     if (secondary := zero.get("zero_hpz_partition_size")) and secondary.parse(ELEMENTS) > 1:
-        supplied.warnings.append(
-            "zero_hpz_partition_size keeps a second copy of the weights that is not counted"
-        )
+        unmodelled = "zero_hpz_partition_size keeps a second copy of the weights that is not counted"
+        supplied.warnings.append(unmodelled)
+        supplied.doubt = f"{unmodelled}; `stepwatch rehearse` measures the job"
 
 
 def _read_precision(document: Node, supplied: Supplied) -> None:

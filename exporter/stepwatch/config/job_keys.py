@@ -47,6 +47,7 @@ JOB_KEYS = {
     "context_parallel": JobKey(RANKS, "Ranks that split each sequence"),
     "expert_parallel": JobKey(RANKS, "Ranks that split each layer's experts"),
     "sequence_parallel": JobKey(boolean, "Whether tensor-parallel ranks also split the norms and the loss"),
+    "cp_comm_type": _one_of(choices.CP_COMM_TYPE, "Megatron: what context-parallel ranks exchange"),
     "framework": _one_of(choices.FRAMEWORK, "What runs the job"),
     "sharding": _one_of(choices.SHARDING, "What is split between ranks"),
     "shard_size": JobKey(RANKS, "Ranks in one shard group, for hybrid sharding"),

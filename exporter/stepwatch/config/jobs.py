@@ -25,6 +25,9 @@ from stepwatch.wire.address import Address, parse_address
 MAX_JOBS = 1000
 MAX_ADDRESSES = 1024
 FILE_KEYS = ("model", "deepspeed_config", "accelerate_config", "rehearsal")
+_HARD_TO_SEE = {"loss", "activation_checkpointing", "attention", "objective", "cp_comm_type"} | {
+    key for key in JOB_KEYS if key.endswith("_parallel")
+}
 
 
 @dataclass(frozen=True)
@@ -39,18 +42,30 @@ class JobConfig:
     files: tuple[tuple[str, str], ...] = field(default=(), compare=False)  # by key, as written
     rehearsed: Rehearsed | None = None
     recipe: RecipeNotes | None = None  # if the job was read from another trainer's file
+    defaulted: frozenset[str] = frozenset()  # those of `settings` that are a launcher's or a recipe's default
+    doubt: str | None = None  # what in its files cannot be planned
 
     def resolve(self, described: Mapping[str, object] = MappingProxyType({})) -> JobSpec:
         """`described` is what a trainer says of itself. It fills gaps; its faults become warnings."""
         if not isinstance(described, Mapping):
             described = {}
         spec = resolve_job(self.name, dict(self.settings), self.architecture, described, list(self.warnings))
-        if self.recipe and self.recipe.doubt:
-            spec = replace(spec, doubt=self.recipe.doubt)
+        doubt = (self.recipe and self.recipe.doubt) or spec.doubt or self.doubt
+        spec = replace(spec, doubt=doubt, stated=spec.stated - self.defaulted)
         if self.rehearsed is None:
             return spec
-        differences = self.rehearsed.differences({key: getattr(spec, key, None) for key in spec.given})
-        return replace(spec, rehearsed=self.rehearsed, warnings=(*spec.warnings, *differences))
+        if differences := self.rehearsed.differences(self._known_keys(spec, described)):
+            doubt = f"{'; '.join(differences)}; rehearse it again"
+            return replace(spec, doubt=doubt, warnings=(*spec.warnings, *differences))
+        return replace(spec, rehearsed=self.rehearsed)
+
+    def _known_keys(self, spec: JobSpec, described: Mapping[str, object]) -> Values:
+        """A config may be as stale as the rehearsal, so the trainer's own word counts first."""
+        live = resolve_job(self.name, {}, None, described, [])
+        # What a script does not tell live, it did not tell its rehearsal, whose file then has the default.
+        untold = _HARD_TO_SEE if described.keys() - {"world_size"} else {"loss"}
+        configured = {key: getattr(spec, key) for key in spec.stated - untold}
+        return configured | {key: getattr(live, key) for key in live.stated}
 
 
 def read_addresses(node: Node) -> tuple[Address, ...]:
@@ -110,6 +125,7 @@ def build_job(node: Node, architecture: Architecture | None, files: list[Supplie
         add_weaker(values, supplied.values, supplied.file, warnings)
         warnings += supplied.warnings
     _require_settled(files, values, name)
+    stated = set(values)
     for supplied in files:
         add_weaker(values, supplied.defaults, supplied.file, warnings)
     if values.get("sharding") in HYBRID_SHARDINGS and "shard_size" not in values:
@@ -120,7 +136,15 @@ def build_job(node: Node, architecture: Architecture | None, files: list[Supplie
     named = tuple((key, entries[key].parse(text)) for key in FILE_KEYS if key in entries)
     rehearsed = read_rehearsal(existing_file(entries["rehearsal"])) if "rehearsal" in entries else None
     return JobConfig(
-        name, sockets, tuple(sorted(values.items())), architecture, tuple(warnings), named, rehearsed
+        name,
+        sockets,
+        tuple(sorted(values.items())),
+        architecture,
+        tuple(warnings),
+        named,
+        rehearsed,
+        defaulted=frozenset(values.keys() - stated),
+        doubt=next((supplied.doubt for supplied in files if supplied.doubt), None),
     )
 
 

@@ -65,9 +65,7 @@ def _place_of(name: str, names: list[str], jobs: Node) -> int:
 
 
 def _parsed(entries: Mapping[str, Node]) -> Values:
-    return {
-        key: node.parse(JOB_KEYS[key].parse) for key, node in entries.items() if not JOB_KEYS[key].config_only
-    }
+    return {key: JOB_KEYS[key].read(node) for key, node in entries.items() if not JOB_KEYS[key].config_only}
 
 
 def _lay_over(item: Node, flags: Mapping[str, str]) -> tuple[Node, list[str]]:

@@ -7,9 +7,12 @@ from stepwatch.config.files import read_json
 from stepwatch.config.job_keys import JOB_KEYS
 from stepwatch.config.values import text, whole
 from stepwatch.model.memory.prediction import COMPONENTS, Peak
-from stepwatch.model.rehearsed import COMPARED_KEYS, Rehearsed
+from stepwatch.model.rehearsed import Rehearsed
 
 _BYTES = whole(0, 10**15)
+# Every other key bears on the peak.
+_NOT_COMPARED = ("train_batch_size", "pytorch_version", "flop_per_token", "peak_flops")
+_COMPARED = [key for key, each in JOB_KEYS.items() if not each.config_only and key not in _NOT_COMPARED]
 _NOT_ONE = "this is not what `stepwatch rehearse --json` prints"
 
 
@@ -33,7 +36,7 @@ def read_rehearsal(path: Path) -> Rehearsed:
         device_high_bytes=_required(device, "high").parse(_BYTES),
     )
     job = answer.section("job")
-    return Rehearsed(peak, {key: job[key].parse(JOB_KEYS[key].parse) for key in COMPARED_KEYS if key in job})
+    return Rehearsed(peak, {key: JOB_KEYS[key].read(job[key]) for key in _COMPARED if key in job})
 
 
 def _required(node: Node, key: str) -> Node:

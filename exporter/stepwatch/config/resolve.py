@@ -9,6 +9,7 @@ from stepwatch.config.consistency import Values, contradiction, infer_batch, inf
 from stepwatch.config.job_keys import JOB_KEYS, MAX_PARAMETERS
 from stepwatch.model.adapters import adapter_parameters, unmatched_targets
 from stepwatch.model.architecture import Architecture, ArchitectureError, describe_architecture
+from stepwatch.model.architecture.heads import as_class, class_named_in
 from stepwatch.model.choices import HYBRID_SHARDINGS
 from stepwatch.model.job import JobSpec, OtherModels
 
@@ -35,6 +36,9 @@ def resolve_job(
     values, claims = dict(configured), _parse_claims(described, warnings)
     has_file, doubt = architecture is not None, None
     if architecture:
+        # A checkpoint is often trained with another head than it was saved with.
+        live_class = class_named_in(described.get("model_config"))
+        architecture = as_class(architecture, live_class or architecture.class_name)
         architecture, doubt = _believed(architecture, values, claims, warnings)
     _reconcile_counts(values, claims, warnings)
     if {**claims, **values}.get("objective") == "dpo" and "micro_batch_size" in claims:
@@ -54,6 +58,11 @@ def resolve_job(
         elif not architecture:
             warnings.append("model state is unknown: with lora_rank, give model or trainable_parameters")
 
+    stated = set(values)
+    if "train_batch_size" in stated and "micro_batch_size" in stated:
+        stated.add("gradient_accumulation")
+    elif "train_batch_size" in stated:
+        stated.add("micro_batch_size")
     defaults = infer_layout(values)
     if architecture and architecture.attention_softcap:  # transformers' fused kernel has no soft cap
         defaults["attention"] = "eager"
@@ -75,6 +84,7 @@ def resolve_job(
         architecture=architecture,
         other_models=other_models,
         given=frozenset(values) | ({"model"} if architecture or has_file else set()),
+        stated=frozenset(stated & values.keys()),
         warnings=tuple(dict.fromkeys(warnings)),
         doubt=doubt,
         **{**defaults, **values},
@@ -164,14 +174,15 @@ def _described_architecture(
     try:
         if not isinstance(config, Mapping):
             raise ArchitectureError("it is not an object")
-        architecture = describe_architecture(config)
+        architecture = as_class(describe_architecture(config), class_named_in(config))
         adapters = _adapters(architecture, values)
         count = architecture.parameters + adapters
         if not architecture.layers:
             raise ArchitectureError(str(architecture.guess))
-        if not values.get("trainable_parameters", 0) <= count <= MAX_PARAMETERS or not is_same_model(
-            count, values.get("parameters", count)
-        ):
+        total = values.get("parameters", count)
+        # A head that is not modelled has weights that the count lacks.
+        fits = values.get("trainable_parameters", 0) <= (total if architecture.unmodelled else count)
+        if not (fits and count <= MAX_PARAMETERS and is_same_model(count, total)):
             raise ArchitectureError(f"its {count:,} parameters do not match the job")
         if architecture.is_guessed and not is_same_shape(count, claims.get("parameters", 0)):
             raise ArchitectureError(f"{architecture.guess}, and no parameter count confirms the guess")

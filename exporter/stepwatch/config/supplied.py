@@ -27,6 +27,7 @@ class Supplied:
     defaults: Values = field(default_factory=dict)  # the launcher's own, which any other file overrides
     unsettled: dict[str, Node] = field(default_factory=dict)  # job keys that the file leaves to the job
     warnings: list[str] = field(default_factory=list)
+    doubt: str | None = None  # a setting that takes memory which is not modelled
 
     def take(self, key: str, node: Node | None) -> None:
         if node and is_auto(node):

@@ -17,6 +17,11 @@ def shown(value: object) -> str:
     return _BRIEF.repr(value)
 
 
+def written(value: object) -> str:
+    """A job key's value, as a config would have it."""
+    return ("+".join(value) or "all") if isinstance(value, tuple) else str(value).lower()
+
+
 def squashed(text: str) -> str:
     """What is left of a word without letter case and separators."""
     return re.sub(r"[\s_\-\u2010-\u2015]", "", unicodedata.normalize("NFKC", text[:200]).lower())
@@ -105,6 +110,7 @@ BASE_WEIGHTS = Choice(
         "nf4": "4 4bit fp4 qlora",
     }
 )
+CP_COMM_TYPE = Choice({"p2p": "ring", "a2a": "all_to_all ulysses"})
 OBJECTIVE = Choice({"sft": "supervised pretraining pt", "dpo": ""})
 LOSS = Choice({"standard": "default plain", "fused": "liger fused_linear cce", "chunked": "chunk"})
 ATTENTION = Choice(

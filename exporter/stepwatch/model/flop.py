@@ -49,7 +49,8 @@ def token_cost(spec: JobSpec) -> TokenCost | None:
     if model is None:
         return None
     matrices = list(_multiplied(model))
-    weights = model.vocab_size * model.hidden_size + sum(weight.size * share for weight, share in matrices)
+    output = model.vocab_size * model.hidden_size * model.predicts_tokens
+    weights = output + sum(weight.size * share for weight, share in matrices)
     if spec.lora_rank:
         names = adapted(model, spec.lora_targets).text
         adapters = sum(w.adapter_size(spec.lora_rank) * share for w, share in matrices if w.name in names)

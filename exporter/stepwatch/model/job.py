@@ -51,6 +51,7 @@ class JobSpec:
     context_parallel: int = 1
     expert_parallel: int = 1
     sequence_parallel: bool = False
+    cp_comm_type: str | None = None  # for Megatron only
     flop_per_token: float | None = None
     peak_flops: float | None = None
     # DeepSpeed's settings, with its own defaults. Sizes are in elements.
@@ -63,8 +64,9 @@ class JobSpec:
     sub_group_size: int = 1_000_000_000
     overlap_comm: bool | None = None  # None leaves it to DeepSpeed: on at stage 3 only
     given: frozenset[str] = frozenset()
+    stated: frozenset[str] = frozenset()  # `given`, less what was only inferred or is a launcher's default
     warnings: tuple[str, ...] = ()
-    doubt: str | None = None  # why the model's size is not to be trusted, which forbids any verdict
+    doubt: str | None = None  # why these keys may not describe the job, which forbids any verdict
 
     def has_pytorch(self, first: tuple[int, int]) -> bool:
         """Whether it runs on that version or a later one."""

@@ -28,6 +28,7 @@ def plan_as_json(plan: Plan) -> dict[str, object]:
         "host_bytes": plan.prediction.host_bytes,
         "flop_per_token": plan.flop_per_token,
         "missing_keys": list(plan.missing_keys),
+        "defaults": dict(plan.defaults),
         "assumptions": list(plan.assumptions),
         "warnings": list(spec.warnings),
         "recipe": _recipe(plan.job.recipe) if plan.job.recipe else None,

@@ -1,9 +1,10 @@
 """Everything that is said of one job."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 
 from stepwatch.config import JobConfig
+from stepwatch.model.choices import written
 from stepwatch.model.fit import search
 from stepwatch.model.fit.advice import Change, cheapest_changes
 from stepwatch.model.fit.layouts import FittingLayout, fitting_layouts
@@ -13,10 +14,8 @@ from stepwatch.model.job import JobSpec
 from stepwatch.model.memory import predict
 from stepwatch.model.memory.prediction import Prediction
 from stepwatch.model.state import model_state_bytes, vs_ddp_ratio
+from stepwatch.planning.defaults import defaults_used
 from stepwatch.planning.target import Target
-
-_STATE_KEYS = ("framework", "precision", "optimizer")
-_STEP_KEYS = ("gradient_accumulation", "activation_checkpointing", "attention")
 
 
 @dataclass(frozen=True)
@@ -41,6 +40,7 @@ class Plan:
     missing_keys: tuple[str, ...]  # what a peak needs
     assumptions: tuple[str, ...]
     fit: Fit | None
+    defaults: Mapping[str, object] = field(default_factory=dict)
 
 
 def make_plan(job: JobConfig, target: Target | None) -> Plan:
@@ -49,11 +49,12 @@ def make_plan(job: JobConfig, target: Target | None) -> Plan:
     is_other_method = (
         job.recipe is not None and job.recipe.doubt is not None
     )  # its state would be a guess too
+    defaults = defaults_used(spec, has_planned_peak=bool(prediction.peak and not spec.rehearsed))
     assumptions = (
         *([prediction.why_no_peak] if prediction.why_no_peak else []),
         *spec.warnings,
         *(job.recipe.assumptions if job.recipe else ()),
-        *_defaults(spec, prediction),
+        *_defaults(job, spec, defaults),
         *prediction.assumptions,
         *(target.assumptions if target else ()),
     )
@@ -64,17 +65,17 @@ def make_plan(job: JobConfig, target: Target | None) -> Plan:
         model_state_bytes=None if is_other_method else state,
         vs_ddp_ratio=None if is_other_method else vs_ddp_ratio(spec),
         flop_per_token=None if is_other_method else flop_per_token(spec),
-        missing_keys=() if prediction.peak else _missing_keys(spec),
+        missing_keys=() if prediction.peak or job.rehearsed else _missing_keys(spec),
         assumptions=tuple(dict.fromkeys(assumptions)),
         fit=_fit(spec, prediction, state, target) if target else None,
+        defaults=defaults,
     )
 
 
-def _defaults(spec: JobSpec, prediction: Prediction) -> Iterator[str]:
-    keys = (*_STATE_KEYS, *(_STEP_KEYS if prediction.peak else ()))
-    defaulted = [f"{key} {getattr(spec, key)}".lower() for key in keys if key not in spec.given]
-    if defaulted and spec.parameters:
-        yield f"not given, so assumed: {', '.join(defaulted)}"
+def _defaults(job: JobConfig, spec: JobSpec, defaults: Mapping[str, object]) -> Iterator[str]:
+    said_by_recipe = job.recipe.defaulted if job.recipe else frozenset()
+    if listed := [f"{key} {written(value)}" for key, value in defaults.items() if key not in said_by_recipe]:
+        yield f"not given, so assumed: {', '.join(listed)}"
     dtype = spec.architecture.dtype if spec.architecture else None
     is_open = "precision" not in spec.given and spec.precision == "fp32"
     if is_open and dtype in ("bfloat16", "float16") and spec.parameters:

@@ -207,6 +207,12 @@ def memory_line(job: Job) -> str:
     )
 
 
+def rehearsal_note(job: Job) -> str:
+    """Whoever gave a rehearsal expects a prediction."""
+    why = job.prediction.why_no_peak
+    return f"no predicted peak: {why}" if why and job.description.get("rehearsal") else ""
+
+
 def has_failed(rank: Rank) -> bool:
     return rank.state == "lost" and bool(rank.error or rank.exit_code)
 

@@ -18,7 +18,7 @@ from stepwatch.config.recipes.recognise import AXOLOTL, LLAMA_FACTORY, TRL
 from stepwatch.config.supplied import Supplied
 from stepwatch.config.values import MAX_NAME_LENGTH, text
 from stepwatch.model.architecture import Architecture
-from stepwatch.model.choices import BASE_WEIGHTS, shown
+from stepwatch.model.choices import BASE_WEIGHTS, shown, written
 
 MAX_KEYS = 1000
 _READERS = {AXOLOTL: axolotl.read, LLAMA_FACTORY: llama_factory.read, TRL: trl.read}
@@ -48,8 +48,11 @@ def read_recipe(document: Node, trainer: str, name: str | None, flags: Mapping[s
     files = [*launchers, Supplied(document.file, recipe.values)]
     job = build_job(replace(document, value=given), recipe.model, files)
     unread = sorted(recipe.unread, key=lambda each: (not each.withholds_verdict, each.line or 0))
-    assumptions = _assumptions(recipe, trainer, launchers)
-    return replace(job, recipe=RecipeNotes(trainer, document.file, tuple(unread), assumptions))
+    overridden = {*recipe.flags, *(key for supplied in launchers for key in supplied.values)}
+    defaults = {k: value for k, value in recipe.defaulted.items() if k in recipe.values.keys() - overridden}
+    assumptions = _assumptions(recipe, trainer, defaults)
+    notes = RecipeNotes(trainer, document.file, tuple(unread), assumptions, frozenset(defaults))
+    return replace(job, recipe=notes, defaulted=job.defaulted | notes.defaulted)
 
 
 def _read_model(document: Node, given: dict[str, Node]) -> Architecture | None:
@@ -153,13 +156,8 @@ def _settle_types(recipe: Recipe, launchers: list[Supplied]) -> None:
             recipe.withhold(optimizer, "fp32 state for 16-bit weights is not modelled", "optimizer")
 
 
-def _assumptions(recipe: Recipe, trainer: str, launchers: list[Supplied]) -> tuple[str, ...]:
-    overridden = {*recipe.flags, *(key for supplied in launchers for key in supplied.values)}
-    defaults = [
-        f"{key} {'+'.join(value) if isinstance(value, tuple) else str(value).lower()}"
-        for key, value in recipe.defaulted.items()
-        if key in recipe.values and key not in overridden
-    ]
+def _assumptions(recipe: Recipe, trainer: str, defaulted: Values) -> tuple[str, ...]:
+    defaults = [f"{key} {written(value)}" for key, value in defaulted.items()]
     return (
         *([f"not in the recipe, so {trainer}'s defaults: {', '.join(defaults)}"] if defaults else []),
         *recipe.assumptions,

@@ -20,6 +20,7 @@ class RecipeNotes:
     file: str
     unread: tuple[Unread, ...]
     assumptions: tuple[str, ...]
+    defaulted: frozenset[str]  # the job keys that have the trainer's default
 
     @property
     def doubt(self) -> str | None:

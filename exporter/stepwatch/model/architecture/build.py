@@ -7,13 +7,13 @@ from dataclasses import replace
 from stepwatch.model.architecture import blocks, gemma4, stack
 from stepwatch.model.architecture.families import FAMILIES, KIN_BY_KEY
 from stepwatch.model.architecture.family import Family
+from stepwatch.model.architecture.heads import class_named_in
 from stepwatch.model.architecture.settings import MAX_SIZE, ArchitectureError, Settings
 from stepwatch.model.architecture.shapes import Architecture, Weight
 from stepwatch.model.architecture.towers import COMPOSITES
 from stepwatch.model.choices import shown
 
 SIZES = ("hidden_size", "num_hidden_layers", "num_attention_heads", "vocab_size")
-LANGUAGE_HEADS = ("ForCausalLM", "ForMaskedLM", "LMHeadModel", "ForConditionalGeneration")
 _TEXT_SECTIONS = ("text_config", "llm_config", "language_config")
 _TOWER_KEY = re.compile(r"vision|visual|image|video|audio|speech|sound|vit_|vq_")
 # A relative's sizes say nothing of an unknown model's.
@@ -104,7 +104,8 @@ def _describe(family: Family, config: Mapping[str, object], text: Mapping[str, o
         logit_softcap=settings.number("final_logit_softcapping", MAX_SIZE) or None,
         parallel_residual=settings.flag("use_parallel_residual"),
         dtype=outer.word("dtype") or settings.word("dtype"),
-        warnings=(*warnings, *_other_head(outer)),
+        warnings=tuple(warnings),
+        class_name=class_named_in(config),
         library=outer.word("library"),
         unmodelled=f"{switch} is not modelled" if switch else unmodelled,
         quantization=_quantization(outer),
@@ -170,11 +171,3 @@ def _quantization(outer: Settings) -> str | None:
     if packing.get("load_in_4bit"):
         return packing.word("bnb_4bit_quant_type")
     return "int8" if packing.get("load_in_8bit") else packing.word("quant_method") or "unnamed"
-
-
-def _other_head(outer: Settings) -> list[str]:
-    return [
-        f"{shown(name)} is counted with a language-model head in place of its own"
-        for name in outer.items("architectures")[:1]
-        if isinstance(name, str) and not name.endswith(LANGUAGE_HEADS)
-    ]

@@ -54,6 +54,8 @@ class Architecture:
     head: tuple[Weight, ...] = ()  # a tied output matrix is listed once, among the embeddings
     vision: tuple[Weight, ...] = ()  # image and audio encoders, and their projectors
     tied_head: bool = False
+    class_name: str | None = None  # as the file names it; `heads.as_class` gives the model that head
+    predicts_tokens: bool = True
     vocab_size: int = 0
     hidden_size: int = 0
     attention_heads: int = 0

@@ -87,6 +87,6 @@ def _keys(spec: JobSpec, sizes: dict[str, int]) -> Keys:
     copies = spec.world_size // (tensor * sizes["pipeline_parallel"] * sizes["context_parallel"])
     accumulation = -(-spec.gradient_accumulation * spec.data_parallel // copies)
     keys = {**fully_sharded(spec), **sizes, "gradient_accumulation": accumulation}
-    if tensor > 1 and spec.framework != "megatron":
-        keys["sequence_parallel"] = sizes["expert_parallel"] == 1
+    if tensor > 1:
+        keys["sequence_parallel"] = spec.framework == "megatron" or sizes["expert_parallel"] == 1
     return keys

@@ -40,7 +40,8 @@ def _free(spec: JobSpec) -> Iterator[Lever]:
     if spec.attention == "eager":
         yield Lever("nothing", 1, "a fused attention kernel", ({"attention": "sdpa"},))
     if spec.loss == "standard":
-        yield Lever("nothing", 2, "needs a fused loss such as Liger's", ({"loss": "fused"},))
+        library = "Transformer Engine" if spec.framework == "megatron" else "Liger"
+        yield Lever("nothing", 2, f"needs a fused loss such as {library}'s", ({"loss": "fused"},))
 
 
 def _slower(spec: JobSpec) -> Iterator[Lever]:

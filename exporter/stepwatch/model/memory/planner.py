@@ -105,6 +105,8 @@ def _why_no_peak(spec: JobSpec, config: FsdpConfig, model: Architecture) -> str 
         adapters = adapter_parameters(model, spec.lora_rank, spec.lora_targets)
         if (spec.trainable_parameters or 0) > adapters + NEGLIGIBLE_SHARE * model.parameters:
             return "weights beside the adapters are trained, and it is not known which"
+        if (spec.trainable_parameters or adapters) < 0.9 * adapters:
+            return "fewer layers have adapters than lora_targets says, and it is not known which"
     if why := why_not_tuned(spec):
         return why
     if spec.framework != "megatron" and spec.mesh.is_split:

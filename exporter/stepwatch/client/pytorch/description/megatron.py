@@ -75,6 +75,12 @@ def training(subject: Subject) -> dict[str, object]:
     keys: dict[str, object] = {}
     for model in subject.find("megatron", "GPTModel")[:1]:
         keys["activation_checkpointing"] = model.config.recompute_granularity == "full"
+        keys["sequence_parallel"] = model.config.sequence_parallel
+        # Only Transformer Engine's fusion does without the fp32 copy of the logits.
+        if model.config.cross_entropy_loss_fusion and model.config.cross_entropy_fusion_impl == "te":
+            keys["loss"] = "fused"
+        if model.config.cp_comm_type == "a2a":
+            keys["cp_comm_type"] = "a2a"
     for wrapper in subject.find("megatron", "DistributedDataParallel")[:1]:
         is_sharded = wrapper.ddp_config.use_distributed_optimizer
         keys.update(framework="ddp", sharding="shard_optimizer" if is_sharded else "no_shard")

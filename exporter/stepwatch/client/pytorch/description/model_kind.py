@@ -15,8 +15,18 @@ _LEFT_OUT = ("id2label", "label2id", "task_specific_params", "suppress_tokens", 
 _UNFIT = object()
 
 
+def _model(subject: Subject) -> Any:
+    return next(iter(subject.find("transformers", "PreTrainedModel")), None)
+
+
 def _config(subject: Subject) -> Any:
-    return next((model.config for model in subject.find("transformers", "PreTrainedModel")), None)
+    return getattr(_model(subject), "config", None)
+
+
+def _class_name(model: Any) -> str:
+    """Past the subclasses that FSDP2 or the script made, unless the script built the model from its parts."""
+    own = next(kind for kind in type(model).__mro__ if kind.__module__.startswith("transformers"))
+    return str(type(model).__name__ if own.__name__.endswith("PreTrainedModel") else own.__name__)
 
 
 def model_config(subject: Subject) -> dict[str, object]:
@@ -24,6 +34,7 @@ def model_config(subject: Subject) -> dict[str, object]:
     if config is None:
         return {}
     plain = _as_json(config.to_dict(), _MAX_DEPTH)
+    plain["architectures"] = [_class_name(_model(subject))]  # the config's is that of the checkpoint
     while _size(plain) >= MAX_MODEL_CONFIG_BYTES:
         _drop_largest(plain)
     return {"model_config": plain}

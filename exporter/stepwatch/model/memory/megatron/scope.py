@@ -37,13 +37,18 @@ def why_no_state(spec: JobSpec, model: Architecture) -> str | None:
     )
 
 
-def why_no_peak(spec: JobSpec, sequence_length: int) -> str | None:
+def why_no_peak(spec: JobSpec, model: Architecture, sequence_length: int) -> str | None:
     context = spec.context_parallel
     if context > 1 and spec.attention == "eager":
         return "Megatron's context parallelism cannot use eager attention"
+    exchanged = context if Split(spec, model).exchanges_heads else 1
+    if exchanged > 1 and model.family.latent_attention:
+        return "cp_comm_type a2a with latent attention is not modelled"
+    heads = model.key_value_heads // spec.tensor_parallel
     pieces = 2 * context if context > 1 else 1  # each rank takes an early and a late one, to even the work
     tensor = spec.tensor_parallel if spec.sequence_parallel else 1
     return indivisible(
+        ("with cp_comm_type a2a, context_parallel", exchanged, heads, "key-value heads of a rank"),
         ("twice context_parallel,", pieces, sequence_length, "tokens of a sequence"),
         ("tensor_parallel", tensor, sequence_length // context, "tokens of a sequence on one rank"),
     )
@@ -69,9 +74,11 @@ def megatron_assumptions(spec: JobSpec, model: Architecture) -> Iterator[str]:
     if len(model.layers) % spec.pipeline_parallel:
         counts = [len(layers) for layers in split.stages()]
         yield f"stages hold {min(counts)} or {max(counts)} layers, and the last holds {counts[-1]}"
-    if split.exchanges_heads:
-        yield "context parallelism exchanges heads (--cp-comm-type a2a)"
     if has_experts:
+        yield (
+            "experts run with --moe-token-dispatcher-type alltoall and --moe-grouped-gemm, which are not "
+            "Megatron's defaults; its allgather dispatcher needs more"
+        )
         yield "every expert gets as many tokens; with no capacity factor, a popular expert's rank needs more"
     if spec.world_size > 1:
         yield "not measured: NCCL's own buffers, for which only the top of the device range allows"

@@ -47,9 +47,8 @@ class Split:
 
     @property
     def exchanges_heads(self) -> bool:
-        """Context ranks trade tokens for heads (a2a) where they can, and else pass keys round a ring."""
-        heads, context = self.model.key_value_heads // self.spec.tensor_parallel, self.spec.context_parallel
-        return context > 1 and heads % context == 0 and not self.model.family.latent_attention
+        """Context ranks trade tokens for heads (a2a), or else pass keys round a ring (p2p)."""
+        return self.spec.context_parallel > 1 and self.spec.cp_comm_type == "a2a"
 
     def stages(self) -> list[tuple[Layer, ...]]:
         layers = iter(self.model.layers)

@@ -35,7 +35,7 @@ def megatron_stages(spec: JobSpec, model: Architecture) -> list[StageMemory] | s
     if spec.micro_batch_size is None or spec.sequence_length is None:
         missing = [key for key in ("micro_batch_size", "sequence_length") if getattr(spec, key) is None]
         return why_no_state(spec, model) or f"give {' and '.join(missing)}"
-    if why := why_no_state(spec, model) or why_no_peak(spec, spec.sequence_length):
+    if why := why_no_state(spec, model) or why_no_peak(spec, model, spec.sequence_length):
         return why
     split = Split(spec, model)
     sizes = Activations(split, spec.micro_batch_size, spec.sequence_length)
