@@ -1,5 +1,6 @@
 """Hides what looks like a token or a password, in a report that is sent to other people."""
 
+import functools
 import re
 from typing import Any, TypeVar
 
@@ -58,6 +59,7 @@ def masked(value: T) -> T:
     return result
 
 
+@functools.lru_cache(maxsize=4096)  # ranks share most of their texts
 def _masked_text(text: str) -> str:
     for pattern in _SECRETS:
         text = pattern.sub(_mask_last_group, text)
