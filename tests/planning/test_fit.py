@@ -94,6 +94,13 @@ def test_auto_is_this_machines_card(plan, nvml):
     assert plan(**SFT, gpu="auto")["gpu"] == {"name": "NVIDIA H200", "memory_bytes": 150_754_820_096}
 
 
+def test_auto_under_mig_is_a_slice_and_not_the_whole_card(plan, nvml):
+    nvml.set(0, mig=True)
+    found = plan(**SFT, gpu="auto")["gpu"]
+    assert found["name"] == "MIG slice of NVIDIA H200"
+    assert found["memory_bytes"] < 150_754_820_096 / 2
+
+
 def test_auto_without_a_driver_exits_1(run, nvml):
     nvml.node.driver_error = NO_DRIVER
     result = run(**SFT, gpu="auto")

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 
-from stepwatch.devices.reading import DeviceSnapshot
+from stepwatch.devices.reading import DeviceSnapshot, GpuReading
 from stepwatch.devices.supervisor import NvmlSource
 from stepwatch.planning.target import Target
 
@@ -19,9 +19,7 @@ def local_target(limit_seconds: float = LIMIT_SECONDS) -> Target:
     """Of different cards, the one with the least memory."""
     logging.getLogger("stepwatch.devices").addHandler(logging.NullHandler())  # the error below says it once
     seen = asyncio.run(_first_snapshot(limit_seconds))
-    cards = {
-        (gpu.memory_total_bytes, gpu.identity.model or "GPU") for gpu in seen.gpus if gpu.memory_total_bytes
-    }
+    cards = {card for gpu in seen.gpus for card in _cards(gpu)}
     if not cards:
         silent = (
             "no GPU reports its memory" if seen.nvml_up else f"NVML did not answer in {limit_seconds:g} s"
@@ -30,6 +28,13 @@ def local_target(limit_seconds: float = LIMIT_SECONDS) -> Target:
     memory, name = min(cards)
     mixed = ("this machine's GPUs differ, so the one with the least memory is used",)
     return Target(name, memory, mixed if len(cards) > 1 else ())
+
+
+def _cards(gpu: GpuReading) -> list[tuple[int, str]]:
+    """Under MIG, a job gets one slice and never the whole card."""
+    name, slices = gpu.identity.model or "GPU", gpu.identity.mig_slices
+    sizes = [piece.memory_bytes for piece in slices] or [gpu.memory_total_bytes]
+    return [(size, f"MIG slice of {name}" if slices else name) for size in sizes if size]
 
 
 async def _first_snapshot(limit_seconds: float) -> DeviceSnapshot:
