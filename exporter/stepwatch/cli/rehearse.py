@@ -57,6 +57,7 @@ def _what_to_run(words: tuple[str, ...], keys: dict[str, str]) -> tuple[list[str
     "--time-limit", type=click.FloatRange(1, 86_400), default=900, show_default=True, help="In seconds."
 )
 @click.option("--allow-network", is_flag=True, help="For a script that streams its data or downloads.")
+@click.option("--unguarded", is_flag=True, help="Let the script change your real files and use the network.")
 @click.option("--json", "as_json", is_flag=True, help="Print a list with one object, as `plan --json` does.")
 @click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="[-- COMMAND...]")
 def command(
@@ -65,6 +66,7 @@ def command(
     steps: int,
     time_limit: float,
     allow_network: bool,
+    unguarded: bool,
     as_json: bool,
     **keys: str | None,
 ) -> None:
@@ -78,13 +80,12 @@ def command(
         to_run, world_size = _what_to_run(
             words, {key: text for key, value in keys.items() if (text := given(value))}
         )
-        request = Request(
-            to_run, read_target(given(gpu) or DEFAULT_GPU), world_size, steps, time_limit, allow_network
-        )
+        target = read_target(given(gpu) or DEFAULT_GPU)
+        request = Request(to_run, target, world_size, steps, time_limit, allow_network, not unguarded)
     except ConfigError as error:
         click.echo(f"stepwatch: {error}", err=True)
         raise SystemExit(2) from None
-    for number in (signal.SIGTERM, signal.SIGHUP):  # so that the ranks are killed on the way out
+    for number in (signal.SIGTERM, signal.SIGHUP):  # so that it has cleared up when it exits
         signal.signal(number, lambda number, _: sys.exit(128 + number))
     try:
         outcomes = rehearse(request, _Progress())

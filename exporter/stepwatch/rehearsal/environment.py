@@ -6,7 +6,13 @@ from pathlib import Path
 from stepwatch import standin
 from stepwatch.model.hardware import find_gpu
 from stepwatch.planning.target import Target
-from stepwatch.rehearsal.inside.folder import FOLDER_VARIABLE, GPUS_A_NODE, RANK_VARIABLE, Folder
+from stepwatch.rehearsal.inside.folder import (
+    FOLDER_VARIABLE,
+    GPUS_A_NODE,
+    LIBRARY_VARIABLE,
+    RANK_VARIABLE,
+    Folder,
+)
 from stepwatch.rehearsal.inside.launchers import rank_variables
 
 INJECTED_FOLDER = Path(__file__).resolve().with_name("injected")
@@ -20,13 +26,27 @@ _QUIET_NCCL = {  # their threads would ask the store about peers
 }
 
 
+def quiet_variables(folder: Path, allow_network: bool) -> dict[str, str]:
+    """They tell hubs and trackers to stay local, so that a script neither waits for them nor logs to them."""
+    return {
+        **({} if allow_network else {"HF_HUB_OFFLINE": "1"}),
+        "HF_HUB_DISABLE_TELEMETRY": "1",
+        "WANDB_MODE": "disabled",
+        "MLFLOW_TRACKING_URI": f"sqlite:///{folder}/mlflow.db",
+        "COMET_START_ONLINE": "0",
+        "NEPTUNE_MODE": "debug",
+        "CLEARML_OFFLINE_MODE": "1",
+        "SWANLAB_MODE": "disabled",
+    }
+
+
 def rehearsal_environment(
     folder: Folder,
     rank: int,
     library: Path | None,
     target: Target,
     world_size: int | None,
-    guards: dict[str, str],
+    quiet: dict[str, str],
 ) -> dict[str, str]:
     """With no library, the command sees no GPU, and stops once it has imported PyTorch."""
     foreign = rank_variables(0, 1, 1).keys()
@@ -39,10 +59,11 @@ def rehearsal_environment(
     others = [entry for entry in entries if not entry.endswith("stepwatch/launch/injected")]
     env |= (
         _QUIET_NCCL
-        | guards
+        | quiet
         | {
             "PYTHONPATH": os.pathsep.join([str(INJECTED_FOLDER), *others]),
             "PYTHONUNBUFFERED": "1",
+            "PYTHONDONTWRITEBYTECODE": "1",
             "STEPWATCH_DISABLE": "1",
             "CUDA_VISIBLE_DEVICES": "",
             FOLDER_VARIABLE: str(folder.path),
@@ -61,7 +82,7 @@ def rehearsal_environment(
         card=standin.card_of(target.name if find_gpu(target.name) else "H100"),
         overdraft=True,
     )
-    env["LD_PRELOAD"] = os.pathsep.join([str(library), guards["LD_PRELOAD"]])
+    env[LIBRARY_VARIABLE] = str(library)
     # With several in view, some trainers would use them all from one process.
     env["CUDA_VISIBLE_DEVICES"] = "0"
     return env | (rank_variables(rank, world_size, min(world_size, GPUS_A_NODE)) if world_size else {})

@@ -1,16 +1,17 @@
 """Runs the command once for each rank that differs, and collects what they measured."""
 
 import contextlib
-import fcntl
+import errno
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -19,14 +20,26 @@ from stepwatch import standin
 from stepwatch.model.memory.planner import CONTEXT_BYTES, NCCL_ALLOWANCE_BYTES
 from stepwatch.planning.target import Target
 from stepwatch.rehearsal import guards
-from stepwatch.rehearsal.environment import rehearsal_environment
+from stepwatch.rehearsal.environment import quiet_variables, rehearsal_environment
 from stepwatch.rehearsal.inside.folder import Folder
 from stepwatch.rehearsal.inside.start import STACK_SIGNAL
 from stepwatch.rehearsal.outcome import Outcome
+from stepwatch.standin.build import private_cache
 
 MOST_RANKS = 64
 COUNTING_SECONDS = 20
 LOG_TAIL_BYTES, LOG_TAIL_LINES = 64 * 1024, 40
+_SANDBOX_GRACE_SECONDS = 30  # past the time limit, which the supervisor inside keeps
+_ENDED = os.WEXITED | os.WNOHANG | os.WNOWAIT
+_UNGUARDED = "unguarded: what the script writes, deletes or sends is real, and its weights are garbage"
+# What the guard may be behind, by the words in the script's output.
+_HINTS = {
+    os.strerror(errno.ENOSPC): "What a script writes, and each file that it opens to change, is copied "
+    "under TMPDIR. Set that to a larger local disk, or open big files read-only",
+    os.strerror(errno.EROFS): "A file system that the kernel cannot overlay is read-only in a rehearsal",
+    os.strerror(errno.ENETUNREACH): "A rehearsal has no network without --allow-network",
+    "failure in name resolution": "A rehearsal has no network without --allow-network",
+}
 
 
 class RehearsalError(Exception):
@@ -45,6 +58,7 @@ class Request:
     steps: int = 3
     time_limit_seconds: float = 900.0
     allow_network: bool = False
+    is_guarded: bool = True
 
 
 class _NeedsLibrary(Exception):
@@ -55,7 +69,7 @@ def rehearse(request: Request, show: Callable[[str], None] = lambda _: None) -> 
     """By rank. `show` is told what is going on. Raises RehearsalError."""
     deadline = time.monotonic() + request.time_limit_seconds
     try:
-        if notice := guards.first_use_notice():
+        if notice := _first_use_notice() if request.is_guarded else _UNGUARDED:
             show(notice)
         show("preparing the stand-in GPU")
         try:
@@ -71,6 +85,18 @@ def rehearse(request: Request, show: Callable[[str], None] = lambda _: None) -> 
         raise RehearsalError(str(error)) from None
 
 
+def _first_use_notice() -> str:
+    """Empty from the second time on. Raises BuildError."""
+    if (told := private_cache() / "told-of-guards").exists():
+        return ""
+    told.touch()
+    return (
+        "A rehearsal runs your script with garbage weights. What it writes or deletes happens in a copy that "
+        "is thrown away, it has no network, and hubs and trackers are switched off. That does not cover "
+        "what it sends with --allow-network."
+    )
+
+
 def _trains_here(command: Sequence[str]) -> bool:
     """Whether the program is this environment's. Any other is first run up to its import of PyTorch."""
     program = shutil.which(command[0])
@@ -80,32 +106,67 @@ def _trains_here(command: Sequence[str]) -> bool:
 def _run(
     request: Request, library: Path | None, deadline: float, show: Callable[[str], None]
 ) -> list[Outcome]:
-    with tempfile.TemporaryDirectory(prefix="stepwatch-rehearsal-") as path, contextlib.ExitStack() as stack:
-        folder = Folder(Path(path).resolve())
-        folder.tell(
-            "settings",
-            {"steps": request.steps, "outside_bytes": CONTEXT_BYTES[1], "nccl_bytes": NCCL_ALLOWANCE_BYTES},
+    try:
+        return guards.run_in_sandbox(
+            partial(_play, request, library, deadline, show),
+            is_guarded=request.is_guarded,
+            allow_network=request.allow_network,
+            needed=_paths_named([*request.command, *os.environ.values(), *sys.path, __file__, str(library)]),
+            seconds=max(0, deadline - time.monotonic()) + _SANDBOX_GRACE_SECONDS,
         )
-        fcntl.flock(stack.enter_context((folder.path / "settings").open()), fcntl.LOCK_EX)
-        guarded = guards.guard_variables(folder.path, request.allow_network)
-        ranks: dict[int, _PlayedRank] = {}
-        while True:
-            for number in sorted(({0} | folder.wanted_ranks()) - ranks.keys()):
-                if len(ranks) >= MOST_RANKS:
-                    raise RehearsalError(f"more than {MOST_RANKS} ranks of this job differ")
-                environment = rehearsal_environment(
-                    folder, number, library, request.target, request.world_size, guarded
-                )
-                ranks[number] = _PlayedRank(request.command, environment, folder, number)
-                stack.callback(ranks[number].kill)
-            waiting = [rank for rank in ranks.values() if not rank.has_answered()]
-            if not waiting and folder.wanted_ranks() <= ranks.keys():
-                return [rank.outcome for _, rank in sorted(ranks.items()) if rank.outcome]
-            if waiting:
-                show(f"rank {waiting[0].number} is {waiting[0].doing}")
-                if time.monotonic() > deadline:
-                    raise waiting[0].timed_out(request.time_limit_seconds)
-            time.sleep(0.05)
+    except guards.CannotGuard as error:
+        raise RehearsalError(
+            f"the script cannot be kept from your files and the network, as {error}. Or pass --unguarded, "
+            "and what the script writes, deletes or sends is real"
+        ) from None
+    except guards.SandboxLost as error:
+        raise RehearsalError(str(error)) from None
+    except RehearsalError as error:
+        hint = next((hint for words, hint in _HINTS.items() if words in error.log), None)
+        if hint and request.is_guarded and not (request.allow_network and "--allow-network" in hint):
+            raise RehearsalError(f"{error}. {hint}", error.log) from None
+        raise
+
+
+def _paths_named(texts: Sequence[str]) -> list[Path]:
+    return [Path(path) for text in texts for path in re.findall(r"(?<![^\s=:,])/(?!/)[^\s:,]+", text)]
+
+
+def _play(
+    request: Request, library: Path | None, deadline: float, show: Callable[[str], None], path: Path
+) -> list[Outcome]:
+    """In the sandbox, which ends whatever is left running."""
+    folder = Folder(path)
+    folder.tell(
+        "settings",
+        {"steps": request.steps, "outside_bytes": CONTEXT_BYTES[1], "nccl_bytes": NCCL_ALLOWANCE_BYTES},
+    )
+    quiet = quiet_variables(path, request.allow_network)
+    ranks: dict[int, _PlayedRank] = {}
+    while True:
+        for number in sorted(({0} | folder.wanted_ranks()) - ranks.keys()):
+            if len(ranks) >= MOST_RANKS:
+                raise RehearsalError(f"more than {MOST_RANKS} ranks of this job differ")
+            environment = rehearsal_environment(
+                folder, number, library, request.target, request.world_size, quiet
+            )
+            ranks[number] = _PlayedRank(request.command, environment, folder, number)
+        waiting = [rank for rank in ranks.values() if not rank.has_answered()]
+        if not waiting and folder.wanted_ranks() <= ranks.keys():
+            return [rank.outcome for _, rank in sorted(ranks.items()) if rank.outcome]
+        if waiting:
+            show(f"rank {waiting[0].number} is {waiting[0].doing}")
+            if time.monotonic() > deadline:
+                raise waiting[0].timed_out(request.time_limit_seconds)
+        _reap_orphans({rank.pid for rank in waiting})
+        time.sleep(0.05)
+
+
+def _reap_orphans(ranks: set[int]) -> None:
+    """They are this process's children, as it is process 1."""
+    with contextlib.suppress(ChildProcessError):
+        while (ended := os.waitid(os.P_ALL, 0, _ENDED)) and ended.si_pid not in ranks:
+            os.waitpid(ended.si_pid, 0)
 
 
 class _PlayedRank:
@@ -124,10 +185,10 @@ class _PlayedRank:
                     stdout=log,
                     stderr=log,
                     start_new_session=True,
-                    preexec_fn=lambda: guards.forbid_writes_outside(folder.path),
                 )
         except OSError as error:
             raise RehearsalError(f"cannot run {command[0]!r}: {error.strerror}") from None
+        self.pid = self._process.pid
 
     @property
     def doing(self) -> str:
@@ -137,7 +198,7 @@ class _PlayedRank:
         if self.outcome:
             return True
         # It is not reaped yet, so that its id stays its own until its group is killed.
-        ended = os.waitid(os.P_PID, self._process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        ended = os.waitid(os.P_PID, self.pid, _ENDED)
         told = self._folder.told(f"outcome-{self.number}")
         if measured := self._folder.told(f"measured-{self.number}"):  # the rest is only a count of FLOP
             self._measured_at = self._measured_at or time.monotonic()
@@ -172,7 +233,7 @@ class _PlayedRank:
 
     def timed_out(self, seconds: float) -> RehearsalError:
         size = self._log.stat().st_size
-        os.killpg(self._process.pid, STACK_SIGNAL)
+        os.killpg(self.pid, STACK_SIGNAL)
         for _ in range(20):
             time.sleep(0.05)
             if self._log.stat().st_size > size:
@@ -182,7 +243,7 @@ class _PlayedRank:
 
     def kill(self) -> None:
         if self._process.returncode is None:
-            os.killpg(self._process.pid, signal.SIGKILL)
+            os.killpg(self.pid, signal.SIGKILL)
             self._process.wait()
 
     def _tail(self) -> str:

@@ -1,6 +1,5 @@
-"""Keeps a rehearsed command, whose weights are garbage, from the user's files, hubs and trackers."""
+"""Has the kernel keep a rehearsed command, whose weights are garbage, from the user's files and network."""
 
-from stepwatch.rehearsal.guards.kernel import forbid_writes_outside
-from stepwatch.rehearsal.guards.preloaded import first_use_notice, guard_variables
+from stepwatch.rehearsal.guards.sandbox import CannotGuard, SandboxLost, run_in_sandbox
 
-__all__ = ["first_use_notice", "forbid_writes_outside", "guard_variables"]
+__all__ = ["CannotGuard", "SandboxLost", "run_in_sandbox"]

@@ -21,7 +21,7 @@ def _start() -> None:
 
 try:
     _start()
-except Exception as error:  # Python would go on, and the script would train unguarded
+except Exception as error:  # Python would go on, and the script would train unmeasured
     sys.stderr.write("stepwatch: cannot rehearse with " + sys.executable + ": " + repr(error) + "\n")
     os._exit(1)
 # The user's own takes this one's place. `site` expects the ImportError if there is none.

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
-import fcntl
 import json
 import os
-import signal
 import time
 from pathlib import Path
 from typing import Any, NoReturn
 
 FOLDER_VARIABLE, RANK_VARIABLE = "STEPWATCH_REHEARSAL", "STEPWATCH_REHEARSED_RANK"
+LIBRARY_VARIABLE = "STEPWATCH_REHEARSAL_LIBRARY"
 GPUS_A_NODE = 8
 
 
@@ -68,14 +66,8 @@ class Part:
     def finish(self, outcome: dict[str, object]) -> NoReturn:
         """It waits to be killed: if it ended, a shell script would go on to its next command."""
         self.folder.tell(f"outcome-{self.rank}", outcome)
-        self.end_with_supervisor()
-
-    def end_with_supervisor(self) -> NoReturn:
-        """One that was killed cannot end the ranks. It holds a lock for as long as it lives."""
-        with contextlib.suppress(OSError), (self.folder.path / "settings").open() as settings:
-            fcntl.flock(settings, fcntl.LOCK_SH)
-        os.killpg(0, signal.SIGKILL)
-        os._exit(1)
+        while True:
+            time.sleep(60)
 
     def fail(self, why: str) -> NoReturn:
         self.finish({"error": why})

@@ -6,25 +6,33 @@ import faulthandler
 import os
 import signal
 import sys
-import threading
 from functools import partial
 from pathlib import Path
 from types import ModuleType
 
 from stepwatch.client.import_hooks import when_imported
 from stepwatch.rehearsal.inside import hubs, launchers, saving
-from stepwatch.rehearsal.inside.folder import Part
+from stepwatch.rehearsal.inside.folder import LIBRARY_VARIABLE, Part
 
 STACK_SIGNAL = signal.SIGRTMIN + 7  # the supervisor asks where a script stands when its time is up
 
 
 def start() -> None:
+    _restart_on_the_stand_in()
     part = Part()
     faulthandler.register(STACK_SIGNAL, sys.__stderr__ or 2, all_threads=True)
     launchers.install(part)
     hubs.install()
     saving.install()
     when_imported("torch", partial(_prepare, part, list(sys.path)))
+
+
+def _restart_on_the_stand_in() -> None:
+    """A wrapping script may have set LD_PRELOAD anew, as for another allocator."""
+    library, preloaded = os.environ.get(LIBRARY_VARIABLE), os.environ.get("LD_PRELOAD", "")
+    if library and library not in preloaded:
+        words = Path("/proc/self/cmdline").read_bytes().split(b"\0")[:-1]
+        os.execve(sys.executable, words, {**os.environ, "LD_PRELOAD": f"{library} {preloaded}".strip()})
 
 
 def _prepare(part: Part, packages: list[str], torch: ModuleType) -> None:
@@ -36,7 +44,6 @@ def _prepare(part: Part, packages: list[str], torch: ModuleType) -> None:
         )
     if not os.environ.get("STANDIN_DIR"):  # the library is built from this environment's headers
         part.finish({"needs_library": [str(Path(torch.__file__ or "").parents[1]), *packages]})
-    threading.Thread(target=part.end_with_supervisor, daemon=True).start()
     from stepwatch.rehearsal.inside import meter, substitutes, values, world
 
     measuring = meter.Meter(part)
