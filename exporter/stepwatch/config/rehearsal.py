@@ -5,7 +5,7 @@ from pathlib import Path
 from stepwatch.config.document import Node
 from stepwatch.config.files import read_json
 from stepwatch.config.job_keys import JOB_KEYS
-from stepwatch.config.values import text, whole
+from stepwatch.config.values import boolean, text, whole
 from stepwatch.model.memory.prediction import COMPONENTS, Peak
 from stepwatch.model.rehearsed import Rehearsed
 
@@ -23,6 +23,10 @@ def read_rehearsal(path: Path) -> Rehearsed:
     answer = answers[0]
     allocated = _required(answer, "peak_allocated_bytes").parse(_BYTES)
     _required(answer, "peak_reserved_bytes")  # which a plan lacks
+    if (complete := answer.section("rehearsed").get("is_complete")) and not complete.parse(boolean):
+        raise complete.error(
+            "this rehearsal ended before the optimizer's state met a backward pass; rehearse more steps"
+        )
     given, device = answer.section("components"), _required(answer, "device_bytes")
     components = {name: given[name].parse(_BYTES) if name in given else 0 for name in COMPONENTS}
     if sum(components.values()) != allocated:

@@ -2,16 +2,19 @@
 
 from dataclasses import dataclass, replace
 
+from msgspec.structs import asdict
+
 from stepwatch.config import JobConfig
 from stepwatch.model.flop import flop_per_token, token_cost
 from stepwatch.model.job import JobSpec
-from stepwatch.model.memory.planner import CONTEXT_BYTES, NCCL_ALLOWANCE_BYTES
+from stepwatch.model.memory.planner import CONTEXT_BYTES
 from stepwatch.model.memory.prediction import COMPONENTS, Peak, Prediction
 from stepwatch.model.state import model_state_bytes, vs_ddp_ratio
 from stepwatch.planning.as_json import plan_as_json
 from stepwatch.planning.plan import Fit, Plan
 from stepwatch.planning.target import Target
-from stepwatch.rehearsal.outcome import Line, Outcome
+from stepwatch.rehearsal.outcome import Line, NcclAllowance, Outcome
+from stepwatch.status.words import counted, size
 from stepwatch.wire.frames import innermost_caller, short_path
 from stepwatch.wire.messages import Frame
 
@@ -34,23 +37,21 @@ class Answer:
 
 
 def answer_of(name: str, outcomes: list[Outcome], target: Target) -> Answer:
-    """The stand-in held back the most that CUDA and NCCL may take. A `tight` job needs part of that."""
     highest = max(outcomes, key=lambda outcome: outcome.peak_allocated_bytes)
     job = JobConfig(name)
     spec = job.resolve(_description(outcomes))
-    most_outside = CONTEXT_BYTES[1] + NCCL_ALLOWANCE_BYTES * (spec.world_size > 1)
-    overdraft = max(outcome.overdraft_bytes for outcome in outcomes)
-    short_by = max(0, overdraft - (most_outside - CONTEXT_BYTES[0]))
+    short_by = max(outcome.short_by_bytes for outcome in outcomes)
     peak = Peak(
         phase=highest.peak_phase,
         moment=place_of(highest.peak_stack),
         components={component: highest.components.get(component, 0) for component in COMPONENTS},
         phase_bytes=highest.phase_peak_bytes,
         device_low_bytes=highest.peak_reserved_bytes + CONTEXT_BYTES[0],
-        device_high_bytes=highest.peak_reserved_bytes + most_outside,
+        device_high_bytes=highest.peak_reserved_bytes + CONTEXT_BYTES[1] + highest.nccl.bytes,
     )
     assumptions = (
         *(sentence for outcome in outcomes for sentence in outcome.assumptions),
+        *_nccl_assumption(highest.nccl),
         *target.assumptions,
     )
     plan = Plan(
@@ -62,10 +63,29 @@ def answer_of(name: str, outcomes: list[Outcome], target: Target) -> Answer:
         flop_per_token=flop_per_token(spec),
         missing_keys=(),
         assumptions=tuple(dict.fromkeys(assumptions)),
-        fit=Fit(target, "does_not_fit" if short_by else "tight" if overdraft else "fits"),
+        fit=Fit(target, "does_not_fit" if short_by else _verdict_with_room(outcomes)),
     )
     return Answer(
         plan, outcomes, highest, short_by, highest.counted_flop or _flop_per_step(spec, outcomes[0])
+    )
+
+
+def _is_complete(outcomes: list[Outcome]) -> bool:
+    return all(outcome.has_state_met_backward for outcome in outcomes)
+
+
+def _verdict_with_room(outcomes: list[Outcome]) -> str | None:
+    if not _is_complete(outcomes):
+        return None
+    return "tight" if any(outcome.is_tight for outcome in outcomes) else "fits"
+
+
+def _nccl_assumption(nccl: NcclAllowance) -> list[str]:
+    used = counted(nccl.communicators, "communicator")
+    if nccl.peers:
+        used += f" and direct messages with {counted(nccl.peers, 'peer')}"
+    return [f"NCCL's buffers are not measured: up to {size(nccl.bytes)} is allowed, for {used}"] * bool(
+        nccl.bytes
     )
 
 
@@ -102,7 +122,12 @@ def answer_as_json(answer: Answer) -> dict[str, object]:
     highest = answer.highest
     return {
         **plan_as_json(answer.plan),
-        "rehearsed": {"rank": highest.rank, "steps": highest.steps},
+        "rehearsed": {
+            "rank": highest.rank,
+            "steps": highest.steps,
+            "is_complete": _is_complete(answer.outcomes),
+        },
+        "nccl_allowance": asdict(highest.nccl),
         "peak_reserved_bytes": highest.peak_reserved_bytes,
         "setup_peak_bytes": highest.setup_peak_bytes,
         "short_by_bytes": answer.short_by_bytes,

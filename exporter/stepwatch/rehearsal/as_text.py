@@ -67,7 +67,11 @@ def _verdict(answer: Answer) -> Iterator[str]:
         "fits": "fits",
         "tight": "tight: it fits only if CUDA's context and NCCL's buffers take less than their allowance",
         "does_not_fit": f"does not fit, by {size(answer.short_by_bytes)} or more, with the cache emptied",
+        None: "no verdict: it ended before the optimizer's state met a backward pass, so the peak is too low",
     }
-    yield f"{fit.target.name} ({size(fit.target.memory_bytes)}): {words[fit.verdict or '']}"
+    yield f"{fit.target.name} ({size(fit.target.memory_bytes)}): {words[fit.verdict]}"
     steps = counted(answer.highest.steps, "step")
-    yield f"  From {steps} on a stand-in GPU. Longer batches or evaluation may need more."
+    advice = "Longer batches or evaluation may need more"
+    if not fit.verdict:
+        advice = "Give the script data for more steps, or raise --steps"
+    yield f"  From {steps} on a stand-in GPU. {advice}."

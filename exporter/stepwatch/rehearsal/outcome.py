@@ -13,6 +13,12 @@ class Line(Struct):
     bytes: int
 
 
+class NcclAllowance(Struct):
+    bytes: int
+    communicators: int
+    peers: int
+
+
 class Outcome(Struct):
     rank: int
     world_size: int | None
@@ -28,7 +34,10 @@ class Outcome(Struct):
     phase_peak_bytes: dict[str, int]
     peak_reserved_bytes: int
     setup_peak_bytes: int
-    overdraft_bytes: int
+    nccl: NcclAllowance
+    is_tight: bool  # it needed part of what was held back for CUDA and NCCL
+    short_by_bytes: int
+    has_state_met_backward: bool
     allocator_retries: int
     assumptions: list[str]
     counted_flop: int | None = None  # of one step, where no architecture is known

@@ -139,7 +139,7 @@ def _play(
     folder = Folder(path)
     folder.tell(
         "settings",
-        {"steps": request.steps, "outside_bytes": CONTEXT_BYTES[1], "nccl_bytes": NCCL_ALLOWANCE_BYTES},
+        {"steps": request.steps, "context_bytes": CONTEXT_BYTES, "nccl_bytes": NCCL_ALLOWANCE_BYTES},
     )
     quiet = quiet_variables(path, request.allow_network)
     ranks: dict[int, _PlayedRank] = {}

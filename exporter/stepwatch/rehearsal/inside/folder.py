@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import json
 import os
 import time
@@ -54,11 +53,6 @@ class Part:
 
     def assume(self, sentence: str) -> None:
         self.assumptions[sentence] = None
-
-    def hold_back_outside(self, with_nccl: bool) -> None:
-        """Takes from the card the most that CUDA and NCCL may need beside the allocator."""
-        size = self.settings["outside_bytes"] + with_nccl * self.settings["nccl_bytes"]
-        ctypes.CDLL("libcuda.so.1").standin_set_outside_bytes(ctypes.c_long(size))
 
     def progress(self, doing: str) -> None:
         self.folder.tell(f"progress-{self.rank}", doing)

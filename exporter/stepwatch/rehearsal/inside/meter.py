@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import ctypes
 import sys
 import threading
 from collections.abc import Iterable, Iterator
@@ -19,6 +18,7 @@ from stepwatch.client.pytorch.reporter import Reporter
 from stepwatch.client.record import StepRecord
 from stepwatch.client.session import Session
 from stepwatch.client.stacks import current_stacks
+from stepwatch.rehearsal.inside.allowance import Allowance
 from stepwatch.rehearsal.inside.flop import FlopCounter
 from stepwatch.rehearsal.inside.folder import Part
 from stepwatch.rehearsal.inside.peak import Stretch, alive_at_peak
@@ -40,14 +40,17 @@ class _SilentReporter(Reporter):
 
 
 class Meter:
-    def __init__(self, part: Part) -> None:
-        self._part = part
+    def __init__(self, part: Part, allowance: Allowance) -> None:
+        self._part, self._allowance = part, allowance
         self._reporter = _SilentReporter(lambda: "rehearsal")
         self._stretches: list[Stretch] = []
         self._steps: list[StepRecord] = []
         self._setup_peak = self._peak_reserved = 0
         self._device: int | None = None
         self._measured: dict[str, Any] | None = None
+        # The optimizers that have state on the GPU, and those that had when the last backward pass began.
+        self._stateful: set[int] = set()
+        self._stateful_in_backward: set[int] | None = None
         self._flop = FlopCounter()
         self._reset_peaks = torch._C._cuda_resetPeakMemoryStats
         self._announcer = watch(self._reporter)
@@ -76,9 +79,6 @@ class Meter:
 
     def _begin_tracing(self) -> None:
         self._part.progress("setting up on the GPU")
-        self._part.hold_back_outside(
-            with_nccl=torch.distributed.is_initialized() and torch.distributed.get_world_size() > 1
-        )
         torch.cuda.memory._record_memory_history(
             context="alloc", stacks="python", max_entries=MOST_TRACED_EVENTS
         )
@@ -96,6 +96,7 @@ class Meter:
             self._peak_reserved = max(self._peak_reserved, stats["reserved_bytes"]["all"]["peak"])
         else:
             self._setup_peak = max(self._setup_peak, allocated)
+        self._allowance.update(allocated, stats["reserved_bytes"]["all"]["current"])
         self._reset_peaks(torch.cuda.current_device() if self._device is None else self._device)
 
     def _enter(self, phase: str | None) -> None:
@@ -118,6 +119,22 @@ class Meter:
         self._stretches.append(Stretch(phase or "", self._stats()["allocation"]["all"]["allocated"], stack))
         if phase == "optimizer":
             self._stretches[-1].held = self._held()
+        elif phase in ("backward", "graph"):
+            self._stateful_in_backward = self._optimizers_with_state()
+
+    def _optimizers_with_state(self) -> set[int]:
+        with torch._C.DisableTorchFunction():
+            return {
+                id(optimizer)
+                for optimizer in self._announcer.inventory.optimizers.living()
+                if any(value.is_cuda for value in _state_of(optimizer) if isinstance(value, torch.Tensor))
+            }
+
+    def _has_state_met_backward(self) -> bool:
+        """An optimizer makes its state in its first step, so only a later pass has the true peak."""
+        if self._stateful_in_backward is None:  # none was seen, as when the whole step is compiled
+            return self._reporter.timeline.steps > 1
+        return self._stateful <= self._stateful_in_backward
 
     def _ask_for_stages(self) -> None:
         """The other stages hold other layers, and all else is taken to be alike."""
@@ -136,7 +153,7 @@ class Meter:
         inventory = self._announcer.inventory
         optimizers, modules = inventory.optimizers.living(), inventory.modules.living()
         updated = [weight for each in optimizers for group in each.param_groups for weight in group["params"]]
-        states = [value for each in optimizers for state in each.state.values() for value in _values(state)]
+        states = [value for each in optimizers for value in _state_of(each)]
         weights = [
             tensor
             for module in modules
@@ -155,6 +172,7 @@ class Meter:
             self._part.fail("the script makes its steps on the CPU, so it has no GPU memory to rehearse")
         if self._measured is not None:
             self._part.finish({**self._measured, "counted_flop": self._flop.total})
+        self._stateful = self._optimizers_with_state()  # now, as they may be gone when the script ends
         if steps < self._part.settings["steps"]:
             self._part.progress(f"in step {steps + 1}")
             let_collectives_retire()
@@ -196,8 +214,6 @@ class Meter:
         phases: dict[str, int] = {}
         for stretch in self._stretches:
             phases[stretch.phase] = max(phases.get(stretch.phase, 0), stretch.peak_bytes)
-        standin = ctypes.CDLL("libcuda.so.1").standin_count
-        standin.restype = ctypes.c_long
         sys.stdout.flush()
         return {
             **{key: hello.get(key) for key in ("rank", "world_size", "coordinates", "stage", "description")},
@@ -207,14 +223,17 @@ class Meter:
             "phase_peak_bytes": phases,
             "peak_reserved_bytes": self._peak_reserved,
             "setup_peak_bytes": self._setup_peak,
-            "overdraft_bytes": standin(b"overdraft_bytes"),
+            **self._allowance.figures(),
+            "has_state_met_backward": self._has_state_met_backward(),
             "allocator_retries": stats["num_alloc_retries"],
             "assumptions": list(self._part.assumptions),
         }
 
 
-def _values(state: object) -> Iterable[object]:
-    return state.values() if isinstance(state, dict) else ()
+def _state_of(optimizer: Any) -> Iterator[Any]:
+    return (
+        value for state in optimizer.state.values() if isinstance(state, dict) for value in state.values()
+    )
 
 
 def _addresses(tensors: Iterable[Any]) -> Iterator[int]:

@@ -44,10 +44,11 @@ def _prepare(part: Part, packages: list[str], torch: ModuleType) -> None:
         )
     if not os.environ.get("STANDIN_DIR"):  # the library is built from this environment's headers
         part.finish({"needs_library": [str(Path(torch.__file__ or "").parents[1]), *packages]})
-    from stepwatch.rehearsal.inside import meter, substitutes, values, world
+    from stepwatch.rehearsal.inside import allowance, meter, substitutes, values, world
 
-    measuring = meter.Meter(part)
+    outside = allowance.Allowance(part.settings)
+    measuring = meter.Meter(part, outside)
     substitutes.install(part.assume)
-    world.install(part)
+    world.install(part, outside)
     measuring.install()
     values.install(part.assume)

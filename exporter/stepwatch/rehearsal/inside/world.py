@@ -14,6 +14,7 @@ import torch
 import torch.distributed as dist
 
 from stepwatch.rehearsal.inside import messages
+from stepwatch.rehearsal.inside.allowance import Allowance
 from stepwatch.rehearsal.inside.folder import Part
 
 _NCCL_ID_BYTES = 128
@@ -66,8 +67,8 @@ def replace(name: str, wrap: Callable[..., Any]) -> None:
             setattr(module, name, function)
 
 
-def install(part: Part) -> None:
-    replace("init_process_group", functools.partial(_join, part))
+def install(part: Part, allowance: Allowance) -> None:
+    replace("init_process_group", functools.partial(_join, part, allowance))
     replace("_new_process_group_helper", _new_group)
     replace("monitored_barrier", lambda *_: None)
     for name, wrap in messages.Messages(part).wrappers().items():
@@ -81,14 +82,14 @@ def let_collectives_retire() -> None:
             group._wait_for_pending_works()
 
 
-def _join(part: Part, original: Any, given: dict[str, Any]) -> Any:
+def _join(part: Part, allowance: Allowance, original: Any, given: dict[str, Any]) -> Any:
     rank, size = (
         given[key] if given.get(key, -1) >= 0 else int(os.environ.get(key.upper(), default))
         for key, default in (("rank", 0), ("world_size", 1))
     )
     if rank != part.rank:  # a launcher that is not known has started every rank
         os._exit(0)
-    part.hold_back_outside(with_nccl=size > 1)
+    allowance.join_world(size)
     # With a device, every new group would be split from the first by a collective.
     if (device := given.pop("device_id", None)) is not None and torch.device(device).type == "cuda":
         torch.cuda.set_device(device)

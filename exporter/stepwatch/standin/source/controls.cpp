@@ -36,6 +36,8 @@ long standin_count(const char* what) {
       {"launches", counts.launches},  // kernels, collectives and replays of graphs
       {"copies", counts.copies},
       {"overdraft_bytes", counts.overdraft_bytes},  // the most by which a card was ever exceeded
+      {"communicators", counts.communicators},      // of several ranks
+      {"peers", counts.peers},  // of messages and all-to-alls, for each communicator up to a node's worth
       {"contexts", contexts.size()},
   };
   auto found = known.find(what);

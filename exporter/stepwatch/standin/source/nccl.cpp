@@ -1,6 +1,7 @@
 // NCCL. A rank posts when its stream reaches a call, and the call ends after the last rank's post.
 // Small broadcasts, gathers and messages move their bytes. A reduction gives the rank's own input back.
 #include <random>
+#include <set>
 
 #include "mailbox.h"
 
@@ -10,6 +11,7 @@ namespace standin {
 
 constexpr double LATENCY_SECONDS = 20e-6, LINK_BYTES_PER_SECOND = 300e9;
 constexpr int EVERYONE = -1, NOBODY = -2;
+constexpr size_t PEERS_IN_A_NODE = 7;
 constexpr int UNHANDLED_CUDA_ERROR = 1, FIRST_CUSTOM_REDUCTION = 5;
 
 struct UniqueId {
@@ -23,6 +25,13 @@ struct Communicator {
   std::map<int, long> calls_with = {};  // by peer, or EVERYONE
   std::map<int, long> sends_to = {};
   std::map<std::string, Mailbox*> opened = {};
+  std::set<int> peers = {};
+
+  // NCCL keeps buffers for each rank that it sends to or receives from directly.
+  void connect(int peer) {
+    Lock lock(state_mutex);
+    if (peer != rank && peers.size() < PEERS_IN_A_NODE) counts.peers += peers.insert(peer).second;
+  }
 
   Mailbox& mailbox(const std::string& name) {
     Mailbox*& found = opened[name];
@@ -143,6 +152,7 @@ static int launch_group() {
 }
 
 static int add_call(Call call) {
+  if (call.kind != Call::COLLECTIVE) call.communicator->connect(call.peer);
   grouped_calls.push_back(call);
   return launch_group();
 }
@@ -171,6 +181,8 @@ int ncclGetUniqueId(UniqueId* id) {
 }
 
 int ncclCommInitRank(Communicator** made, int size, UniqueId id, int rank) {
+  Lock lock(state_mutex);
+  counts.communicators += size > 1;
   *made = new Communicator{id.text, rank, size};
   return 0;
 }
@@ -185,6 +197,7 @@ int ncclCommInitRankScalable(Communicator** made, int size, int rank, int, Uniqu
 
 int ncclCommSplit(Communicator* parent, int color, int key, Communicator** made) {
   Lock lock(state_mutex);
+  counts.communicators += color >= 0;
   long number = parent->splits++;
   std::string id = parent->id + "s" + std::to_string(number) + "c" + std::to_string(color);
   if (ALONE) {  // PyTorch's key is the new rank. Peers would tell the size, so it is the least that it can be.
@@ -261,6 +274,7 @@ int ncclReduce(void* input, void* output, size_t count, int type, int reduction,
 
 int ncclAlltoAll(void* input, void* output, size_t count, int type, Communicator* communicator,
                  void* stream) {
+  for (int peer = 0; peer < communicator->size; peer++) communicator->connect(peer);
   return ncclAllReduce(input, output, count * communicator->size, type, 0, communicator, stream);
 }
 

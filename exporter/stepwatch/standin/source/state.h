@@ -37,6 +37,7 @@ inline std::mutex state_mutex;
 
 struct Counts {
   long synchronisations, streams_used, allocations, host_allocations, launches, copies, overdraft_bytes;
+  long communicators, peers;
 };
 inline Counts counts;
 
