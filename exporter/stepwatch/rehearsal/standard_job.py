@@ -44,7 +44,6 @@ def standard_command(keys: dict[str, str]) -> tuple[list[str], int | None]:
         )
     job = {each.name: getattr(spec, each.name) for each in fields(spec)}
     job |= {
-        "given": sorted(spec.given),
         "zero_stage": ZERO_STAGES.get(spec.sharding),
         "zero_keys": {
             "stage3_" * (key in _STAGE_3_KEYS) + key: job[key] for key in ZERO_KEYS if key in spec.given
@@ -55,7 +54,7 @@ def standard_command(keys: dict[str, str]) -> tuple[list[str], int | None]:
         sys.executable,
         str(_SCRIPTS / ("parallel_loop.py" if spec.mesh.is_split else "standard_loop.py")),
         model,
-        json.dumps(job),
+        json.dumps(job, default=sorted),  # for the sets of keys
     ], None if spec.framework == "single" and not spec.mesh.is_split else spec.world_size
 
 
