@@ -53,7 +53,7 @@ def test_the_allocator_is_asked_for_the_same_as_with_no_values(seen):
 
 def test_collectives_take_every_rank_to_hold_the_same(seen):
     own, total = [3, 5], [12, 20]
-    assert seen["collectives"] == [total, own, total, own * 4, own * 4, total, [3] * 4]
+    assert seen["collectives"] == [total, own, total, own * 4, own * 4, total, [3] * 4, own * 4]
 
 
 def test_stale_nans_skip_no_update(seen):

@@ -5,9 +5,10 @@ from __future__ import annotations
 import operator
 import time
 from collections.abc import Callable, Iterable
-from typing import Any, Protocol, cast
+from typing import Any, Protocol, TypeVar, cast
 
 Mark = Any
+Result = TypeVar("Result")
 
 
 class DeviceError(Exception):
@@ -18,13 +19,16 @@ class Clock(Protocol):
     """Any of its calls may raise DeviceError."""
 
     # Marks with no Python code involved, by the generation of the garbage collection that they time.
-    collection_marks: dict[int, Callable[[], Mark]]
+    collection_marks: dict[int, Callable[[], Mark | None]]
 
     def mark(self) -> Mark | None:
         """This point in the work, which a device may reach much later. None while marking is unsafe."""
 
     def may_read(self, in_background: bool) -> bool:
         """Whether this thread may look at marks now."""
+
+    def relaxed(self, function: Callable[..., Result], /, *args: Any) -> Result:
+        """Calls `function`, in which alone marks are looked at: elsewhere that may spoil a graph capture."""
 
     def has_passed(self, mark: Mark, /) -> bool:
         """Never waits."""
@@ -45,6 +49,9 @@ class HostClock:
 
     def may_read(self, in_background: bool) -> bool:
         return True
+
+    def relaxed(self, function: Callable[..., Result], /, *args: Any) -> Result:
+        return function(*args)
 
     def has_passed(self, mark: Mark) -> bool:
         return True

@@ -81,12 +81,13 @@ class StepCounter:
 
     def update(self, optimizer: object, record: StepRecord) -> bool:
         """Returns whether a step ends here."""
-        stepped, this = self._stepped, weakref.ref(optimizer)
-        if not self._has_worked or not (this in stepped or not stepped or stepped[0]() is None):
-            if stepped and this not in stepped:
-                stepped.append(this)
+        stepped = self._stepped
+        is_known = id(optimizer) in [id(each()) for each in stepped]  # `==` may be the script's own
+        if not self._has_worked or not (is_known or not stepped or stepped[0]() is None):
+            if stepped and not is_known:
+                stepped.append(weakref.ref(optimizer))
             return False
-        self._stepped = [this]
+        self._stepped = [weakref.ref(optimizer)]
         self.steps += 1
         self._steps_unused += 1
         if self._shares_batches and not self._has_tokens:

@@ -106,9 +106,7 @@ class Timeline:
         if clock is not self.clock:
             self.clock = clock
             self.cut()
-            self.garbage.stop()
-            if clock.may_read(in_background=False):  # or else the end of the capture does it
-                self.garbage.use(clock)
+            self.garbage.use(clock)
 
     def end_steps(self, count: int = 1) -> None:
         self.stretch.record.steps += count
@@ -143,14 +141,10 @@ class Timeline:
         if self._reading.locked():  # `acquire` would leave it held if a signal's exception came right after
             return
         with self._reading:
-            while self._ended and self._may_read(self._ended[0], in_background):
-                stretch = self._ended.popleft()
-                try:
-                    self._reader.read(stretch)
-                finally:
-                    record = self._carry(stretch.record)
-                if record.steps or sum(record.phases.get(p, 0) for p in OPAQUE_PHASES) > LONG_BREAK_SECONDS:
-                    self._report(record)
+            while self._ended:
+                devices = self._devices_in(self._ended[0])
+                if not (devices[0] if devices else HOST).relaxed(self._read_oldest, devices, in_background):
+                    break
 
     def progress(self, open_waits: list[Mark]) -> DeviceProgress | None:
         """For the background thread."""
@@ -158,14 +152,16 @@ class Timeline:
             if self.clock is HOST or not self.clock.may_read(True):
                 return None
             stretches = [*self._ended.copy(), self.stretch]
-            return device_progress(self.clock, stretches, self._reader.open_spans, open_waits)
+            return self.clock.relaxed(
+                device_progress, self.clock, stretches, self._reader.open_spans, open_waits
+            )
 
     def is_device_idle(self) -> bool:
         """For the background thread. False where it may not ask."""
         if self.clock is HOST:
             return True
         with self._reading:
-            return self.clock.may_read(True) and self.clock.is_idle()
+            return self.clock.may_read(True) and self.clock.relaxed(self.clock.is_idle)
 
     def wait_for_reader(self) -> None:
         with self._reading:
@@ -212,13 +208,26 @@ class Timeline:
         self._detail_credit, self._credited_at = credit, now
         return credit >= 0
 
-    def _may_read(self, stretch: Stretch, in_background: bool) -> bool:
-        if stretch.clock is not HOST and not (stretch.clock.may_read(in_background) and stretch.has_passed()):
+    def _devices_in(self, stretch: Stretch) -> list[Clock]:
+        if not (stretch.spans or self._reader.open_spans):
+            return [] if stretch.clock is HOST else [stretch.clock]
+        clocks = {span.clock for span in stretch.spans + self._reader.open_spans}
+        return list((clocks | {stretch.clock}) - {HOST})
+
+    def _read_oldest(self, devices: list[Clock], in_background: bool) -> bool:
+        """Returns whether it could be read."""
+        for clock in devices:
+            if not clock.may_read(in_background):
+                return False
+        if self._ended[0].clock is not HOST and not self._ended[0].has_passed():
             return False
-        if stretch.spans or self._reader.open_spans:
-            for clock in {span.clock for span in stretch.spans + self._reader.open_spans} - {stretch.clock}:
-                if not clock.may_read(in_background):
-                    return False
+        stretch = self._ended.popleft()
+        try:
+            self._reader.read(stretch)
+        finally:
+            record = self._carry(stretch.record)
+        if record.steps or sum(record.phases.get(p, 0) for p in OPAQUE_PHASES) > LONG_BREAK_SECONDS:
+            self._report(record)
         return True
 
     def _carry(self, record: StepRecord) -> StepRecord:

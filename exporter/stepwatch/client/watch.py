@@ -178,9 +178,11 @@ class Watch:
         session = self._session
         if hasattr(sys.modules.get("torch"), "cuda"):
             from stepwatch.client.pytorch.clock import clock_in_use, gpu_of
+            from stepwatch.client.pytorch.cuda_rules import keep_in_forks
 
             clock = clock_in_use()
             if clock is not None and clock is not session.timeline.clock:
+                keep_in_forks(session.timeline)
                 session.timeline.use_clock(clock)
                 gpu = gpu_of(clock)
                 session.announce(**{**gpu, "gpu": session.sender.identity["gpu"] or gpu["gpu"]})

@@ -55,7 +55,8 @@ def collectives():
     dist.all_gather(listed, own)
     dist.reduce_scatter_tensor(part, gathered)
     dist.all_to_all_single(exchanged, gathered[:4])
-    results = total, most, on_cpu, gathered, torch.cat(listed), part, exchanged
+    dist.gather_single(own, at_root := own.new_empty(8), dst=0)
+    results = total, most, on_cpu, gathered, torch.cat(listed), part, exchanged, at_root
     return [result.tolist() for result in results]
 
 

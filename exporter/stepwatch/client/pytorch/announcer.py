@@ -19,6 +19,7 @@ from stepwatch.client.pytorch.description.weights import stage_counts
 from stepwatch.client.pytorch.inventory import Inventory
 from stepwatch.client.pytorch.pipelines import Pipelines
 from stepwatch.client.pytorch.reporter import Reporter
+from stepwatch.client.pytorch.stored import has_type, plain, unobserved, weights_of
 
 MOST_STEPS_BETWEEN_SURVEYS = 256
 
@@ -53,14 +54,14 @@ class Announcer:
     def describe_model(self, module: Any) -> None:
         if self._whole is not None and (whole := self._whole()) is not None:
             module = whole
-        if module is not None and any(weight.requires_grad for weight in module.parameters()):
+        if module is not None and any(plain(weight).requires_grad for weight in weights_of(module)):
             self.models["trained"] = weakref.ref(module, partial(self.models.pop, "trained"))
             self._autocast, self.needs_optimizer = _autocast_dtype(), True
             self._describe(module, None)
 
     def describe_optimizer(self, optimizer: Any) -> None:
         if (model := self.models.get("trained")) and (module := model()) is not None:
-            self._describe(module, optimizer if isinstance(optimizer, torch.optim.Optimizer) else None)
+            self._describe(module, optimizer if has_type(optimizer, torch.optim.Optimizer) else None)
         self.needs_optimizer = False
 
     def survey(self, steps: int, optimizer: Any) -> None:
@@ -71,8 +72,8 @@ class Announcer:
         if model is None or (module := model()) is None or inventory.size() == self._surveyed:
             return
         self._surveyed = inventory.size()
-        optimizer = optimizer if isinstance(optimizer, torch.optim.Optimizer) else None
-        with optional("other models"), torch._C.DisableTorchFunction():
+        optimizer = optimizer if has_type(optimizer, torch.optim.Optimizer) else None
+        with optional("other models"), unobserved():
             subject = Subject(module, optimizer, None, self.pipelines.seen())
             others = other_models(subject, inventory.modules.living(), inventory.optimizers.living())
             others = others or dict.fromkeys(self._others)  # a daemon keeps a key that is left out
@@ -91,11 +92,11 @@ class Announcer:
 
     def _describe(self, module: Any, optimizer: Any) -> None:
         self.shape = None
-        with optional("the job's description"), torch._C.DisableTorchFunction():
+        with optional("the job's description"), unobserved():
             trainer, optimizers = self._trainer and self._trainer(), self.inventory.optimizers.living()
             seen = replace(self.pipelines.seen(), trainer=trainer, optimizers=optimizers)
             self._job = describe_job(module, optimizer, self._autocast, seen)
-        with optional("this rank's place in the layout"), torch._C.DisableTorchFunction():
+        with optional("this rank's place in the layout"), unobserved():
             subject = Subject(module, optimizer, None, self.pipelines.seen())
             self.context_ranks = subject.size("context")
             self._place = {"coordinates": coordinates(subject), "stage": stage_counts(subject)}

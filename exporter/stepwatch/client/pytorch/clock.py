@@ -2,29 +2,28 @@
 
 from __future__ import annotations
 
-import ctypes
-import itertools
 from collections.abc import Callable, Iterable
 from functools import partial
-from operator import itemgetter
+from itertools import repeat, tee
+from operator import attrgetter, itemgetter, methodcaller
 from typing import Any, ClassVar
 
 import torch
 
 from stepwatch.client.clock import DeviceError, Mark
-from stepwatch.client.faults import is_from_signal, optional
+from stepwatch.client.faults import is_from_signal
+from stepwatch.client.pytorch import cuda_rules
 from stepwatch.wire.lines import as_label
 
 MAX_SPARE_EVENTS = 8192
-_RELAXED_CAPTURE_MODE = 2
 
 # torch.cuda's own functions wrap these in Python, which costs more than the calls themselves.
 _Event: Any = torch._C._CudaEventBase
-is_stream_capturing: Callable[[], bool] = getattr(torch._C, "_cuda_isCurrentStreamCapturing", bool)
+_current_device: Any = getattr(torch._C, "_cuda_getDevice", None)
 
 
 class Captures:
-    """Asking about an event breaks a graph capture that is under way on any thread."""
+    """Those made through PyTorch, on any thread. `cuda_rules` guards against all others."""
 
     are_seen = False
     under_way: ClassVar[set[int]] = set()
@@ -38,7 +37,8 @@ class CudaClock:
         self.stream = self.current_stream()
         self.side_streams: dict[int, Any] = {}  # that collectives have used, by their raw handle
         self.spare: list[Any] = []
-        self._is_background_ready = False
+        self.relaxed = partial(cuda_rules.relaxed, device)
+        cuda_rules.keep_in_forks(self)
         # A young collection is too short to starve a GPU.
         self.collection_marks = dict.fromkeys((1, 2), self._marker_without_python())
 
@@ -52,26 +52,32 @@ class CudaClock:
             self.stream = self.current_stream()
             self.side_streams.pop(self.raw_stream(), None)
 
+    def is_captured(self, stream: Any) -> bool:
+        """Whether a capture rules out recording on the stream, or querying it."""
+        if stream.cuda_stream == self.raw_stream() and _current_device() == self.device:
+            return cuda_rules.is_current_stream_captured()
+        return bool(self.relaxed(cuda_rules.is_captured, stream))
+
     def mark(self, stream: Any = None) -> Mark | None:
+        stream = stream or self.stream
         try:
-            if is_stream_capturing():
+            if self.is_captured(stream):
                 return None
             try:
                 event = self.spare.pop()
             except IndexError:
                 event = _Event(enable_timing=True)
-            event.record(stream or self.stream)
+            event.record(stream)
         except RuntimeError as error:
-            raise self.explained(error)  # noqa: B904
+            self.raise_unless_capture(error)
+            return None
         return event
 
     def may_read(self, in_background: bool) -> bool:
         if Captures.under_way or (in_background and not Captures.are_seen):
             return False
         try:
-            if in_background and not self._is_background_ready:
-                self._prepare_background_thread()
-            return not is_stream_capturing()
+            return not self.is_captured(self.stream)
         except RuntimeError as error:
             raise self.explained(error)  # noqa: B904
 
@@ -79,10 +85,15 @@ class CudaClock:
         try:
             return mark.query()  # type: ignore[no-any-return]
         except RuntimeError as error:
-            raise self.explained(error)  # noqa: B904
+            self.raise_unless_capture(error)
+            return False
 
     def is_idle(self) -> bool:
-        return all(map(self.has_passed, list(self._streams.values())))
+        try:
+            return all(not self.is_captured(each) and each.query() for each in list(self._streams.values()))
+        except RuntimeError as error:
+            self.raise_unless_capture(error)
+            return False
 
     def since(self, mark: Mark, origin: Mark) -> float:
         try:
@@ -94,34 +105,36 @@ class CudaClock:
         if len(self.spare) < MAX_SPARE_EVENTS:
             self.spare += marks
 
+    def raise_unless_capture(self, error: Exception) -> None:
+        """Another thread may have begun one since we asked."""
+        if not cuda_rules.is_about_capture(error):
+            raise self.explained(error)
+
     def explained(self, error: Exception) -> Exception:
         """An error that has broken the CUDA context comes again from every call. Any other is ours."""
         if is_from_signal(error):
             return error
         try:
-            self.stream.query()
+            if not self.is_captured(self.stream):
+                self.relaxed(self.stream.query)
         except RuntimeError as again:
             if is_from_signal(again):
                 raise
-            if "capture" not in str(again):
+            if not cuda_rules.is_about_capture(again):
                 failure = DeviceError()
                 failure.__cause__ = error
                 return failure
         return error
 
-    def _prepare_background_thread(self) -> None:
-        self._is_background_ready = True
-        torch._C._cuda_setDevice(self.device)  # or its first question would create a context on GPU 0
-        with optional():  # for captures that do not go through PyTorch
-            mode = ctypes.c_int(_RELAXED_CAPTURE_MODE)
-            ctypes.CDLL("libcuda.so.1").cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
-
-    def _marker_without_python(self) -> Callable[[], Mark]:
-        events, to_record = itertools.tee(iter(partial(_Event, enable_timing=True), None))
-        recorded = map(
-            _Event.record, to_record, map(getattr, itertools.repeat(self), itertools.repeat("stream"))
-        )
-        return partial(next, map(itemgetter(0), zip(events, recorded)))  # noqa: B905
+    def _marker_without_python(self) -> Callable[[], Mark | None]:
+        """`mark`, as a chain of built-in callables."""
+        events, to_record = tee(iter(partial(_Event, enable_timing=True), None))
+        recorded = map(_Event.record, to_record, map(attrgetter("stream"), repeat(self)))
+        mark = partial(next, map(itemgetter(0), zip(events, recorded)))  # noqa: B905
+        refusals = cuda_rules.refusals(self.device, map(attrgetter("stream.cuda_stream"), repeat(self)))
+        are_captured = map(any, zip(refusals, repeat(Captures.under_way)))
+        choices: dict[bool, Callable[[], Mark | None]] = {False: mark, True: type(None)}
+        return partial(next, map(methodcaller("__call__"), map(choices.__getitem__, are_captured)))
 
 
 _clocks: dict[int, CudaClock] = {}

@@ -15,11 +15,13 @@ import torch.distributed as dist
 
 from stepwatch.client.clock import HOST
 from stepwatch.client.faults import is_from_signal, optional
-from stepwatch.client.pytorch.clock import clock_of, is_stream_capturing
+from stepwatch.client.pytorch.clock import clock_of
+from stepwatch.client.pytorch.cuda_rules import is_current_stream_captured
 from stepwatch.client.pytorch.kernels import Kernels
 from stepwatch.client.pytorch.nccl_timing import NcclTiming
 from stepwatch.client.pytorch.patching import guarded, is_tracing, not_compiled
 from stepwatch.client.pytorch.reporter import Reporter
+from stepwatch.client.pytorch.stored import has_type, plain, unobserved
 from stepwatch.client.stacks import Site, call_site, current_stacks, site_in
 from stepwatch.client.stretch import GRADIENTS, POINT_TO_POINT, Span
 
@@ -43,6 +45,7 @@ OPERATORS = {
     "broadcast_": Operator("broadcast", 0),
     "reduce_": Operator("reduce", 0),
     "gather_": Operator("gather", 1, is_part=True),
+    "gather_into_tensor_": Operator("gather", 1, is_part=True),
     "scatter_": Operator("scatter", 0, is_part=True),
     "barrier": Operator("barrier", None),
     "send": Operator("send", 0),
@@ -61,7 +64,7 @@ class Collectives:
 
     def install(self) -> None:
         for name, operator in OPERATORS.items():
-            with optional(f"{operator.op} collectives"):
+            with optional(f"{operator.op} collectives" if hasattr(torch.ops.c10d, name) else None):
                 self._add_kernel(name, operator)
 
     def _add_kernel(self, name: str, operator: Operator) -> None:
@@ -115,7 +118,7 @@ class Collectives:
             clock = span.clock = clock_of(tensor.get_device())
             stream = clock.current_stream()
             span.start = clock.mark(stream)
-            if span.start is None and is_stream_capturing():
+            if span.start is None and is_current_stream_captured():
                 if tracker.capture is not None:
                     tracker.capture.collectives.add_collective(op, None, {"count": 1, "bytes": size})
                 return None
@@ -199,10 +202,13 @@ def _members_of(group: Any) -> list[int] | None:
 
 
 def _flatten(value: Any) -> list[Any]:
-    if isinstance(value, torch.Tensor):
-        return [value]
+    if has_type(value, torch.Tensor):
+        return [plain(value)]
     return [tensor for each in value for tensor in _flatten(each)]
 
 
 def _bytes_of(tensor: Any) -> int:
-    return int((tensor._values() if tensor.is_sparse else tensor).nbytes)
+    if not tensor.is_sparse:
+        return int(tensor.nbytes)
+    with unobserved():
+        return int(tensor._values().nbytes)

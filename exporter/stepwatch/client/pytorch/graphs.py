@@ -51,15 +51,12 @@ class Graphs:
 
     def _begin(self, graph: object) -> None:
         Captures.under_way.add(id(graph))
-        self._timeline.garbage.stop()
         self._timeline.wait_for_reader()
         self._tracker.begin_capture()
 
     def _end(self, graph: object) -> None:
         key = id(graph)
         Captures.under_way.discard(key)
-        if not Captures.under_way:
-            self._timeline.garbage.use(self._timeline.clock)
         if (captured := self._tracker.end_capture()) is not None:
             self._captured[key] = captured, weakref.ref(graph, functools.partial(self._captured.pop, key))
 

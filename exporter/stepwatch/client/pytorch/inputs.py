@@ -1,34 +1,64 @@
-"""Finds the batch in a call's arguments, and reads the script's tensors."""
+"""Finds the batch in a call's arguments."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from itertools import islice
+from types import MappingProxyType
 from typing import Any
 
 import torch
 
 from stepwatch.client.counting import Batch
+from stepwatch.client.pytorch.stored import has_type, package_of, plain, stored
 
 _TOKEN_TYPES = frozenset({torch.int64, torch.int32, torch.int16})  # uint8 holds pixels
 _MAIN_INPUTS = ("input_ids", "inputs_embeds", "pixel_values", "input_features", "input_values")
 _NOT_INPUTS = ("label", "target", "mask", "position", "length")
 _MAX_DEPTH, _MAX_BREADTH = 4, 16
+# By the package whose `__getitem__` a container has: where it keeps its items, unless in itself.
+_STORES = {"builtins": "", "collections": "data", "transformers": "data", "tensordict": "_tensordict"}
+_UNREADABLE = object()
 
 
-def main_input(value: Any, depth: int = 0) -> Any:
+def main_input(value: Any) -> Any:
     """The first tensor in a call's arguments, or the one that Hugging Face's names point to."""
-    if isinstance(value, torch.Tensor):
-        return value if value.dim() else None
-    if depth > _MAX_DEPTH:
+    found = _search(value, 0)
+    return None if found is _UNREADABLE else found
+
+
+def has_input(value: Any) -> bool:
+    return _search(value, 0) is not None
+
+
+def _search(value: Any, depth: int) -> Any:
+    """It ends at a container that only the script's code can read, as a later tensor may not be the batch."""
+    kind = type(value)
+    if issubclass(kind, torch.Tensor):
+        return value if plain(value).dim() else None
+    is_container = issubclass(kind, (tuple, list, dict, MappingProxyType)) or Mapping in kind.__mro__
+    if depth > _MAX_DEPTH or not is_container:
         return None
-    if isinstance(value, Mapping):
-        named = [value[key] for key in _MAIN_INPUTS if key in value]
-        value = named + [value[key] for key in list(value)[:_MAX_BREADTH] if not _is_side_input(key)]
-    if isinstance(value, (tuple, list)):
-        for each in value[:_MAX_BREADTH]:
-            if (found := main_input(each, depth + 1)) is not None:
-                return found
+    if (items := value[:_MAX_BREADTH] if kind is tuple else _items_of(value)) is None:
+        return _UNREADABLE
+    for each in items:
+        if (found := _search(each, depth + 1)) is not None:
+            return found
     return None
+
+
+def _items_of(container: Any) -> list[Any] | None:
+    reader = next(kind for kind in type(container).__mro__ if "__getitem__" in kind.__dict__)
+    if (store := _STORES.get(package_of(reader))) is None:
+        return None
+    if reader is tuple or reader is list:
+        return list(islice(reader.__iter__(container), _MAX_BREADTH))
+    if not has_type(container, dict):
+        container = stored(container, store)
+        return _items_of(container) if has_type(container, dict) else None
+    named = [dict.get(container, key) for key in _MAIN_INPUTS if dict.__contains__(container, key)]
+    first = islice(dict.items(container), _MAX_BREADTH)
+    return named + [item for key, item in first if not _is_side_input(key)]
 
 
 def keywords_of(inputs: Any) -> dict[str, Any]:
@@ -43,9 +73,10 @@ def positions_in(keywords: dict[str, Any]) -> Any:
 
 
 def batch_of(tensor: Any, positions: Any = None) -> Batch:
+    whole, tensor = tensor, plain(tensor)
     has_tokens = tensor.dtype in _TOKEN_TYPES
     if tensor.is_nested:  # its rows differ, so it has no shape
-        values = tensor._values if tensor.layout is torch.jagged else tensor
+        values = stored(whole, "_values") if tensor.layout is torch.jagged else tensor
         return tensor.size(0), values.numel(), has_tokens, None
     shape = tensor.shape
     if has_tokens and len(shape) == 1 and positions is not None and positions.shape == shape:
@@ -53,12 +84,5 @@ def batch_of(tensor: Any, positions: Any = None) -> Batch:
     return shape[0], shape.numel(), has_tokens, shape[1] if has_tokens and len(shape) == 2 else None
 
 
-def copy_to_host(value: Any) -> Any:
-    """Does not wait for a GPU: the copy is good once the device has passed the end of the step."""
-    if not isinstance(value, torch.Tensor):
-        return value
-    return value.detach().to("cpu", non_blocking=value.is_cuda, copy=True)
-
-
-def _is_side_input(key: object) -> bool:
-    return isinstance(key, str) and any(word in key for word in _NOT_INPUTS)
+def _is_side_input(key: Any) -> bool:
+    return has_type(key, str) and any(str.__contains__(key, word) for word in _NOT_INPUTS)

@@ -16,6 +16,7 @@ from stepwatch.client.import_hooks import when_imported
 from stepwatch.client.pytorch import frameworks, joining, ray_train, root_calls
 from stepwatch.client.pytorch.announcer import Announcer
 from stepwatch.client.pytorch.collectives import Collectives
+from stepwatch.client.pytorch.cuda_rules import keep_in_forks
 from stepwatch.client.pytorch.graphs import Graphs
 from stepwatch.client.pytorch.kernels import Kernels
 from stepwatch.client.pytorch.memory import MemoryWatcher
@@ -24,6 +25,7 @@ from stepwatch.client.pytorch.nccl_timing import NcclTiming
 from stepwatch.client.pytorch.patching import patch
 from stepwatch.client.pytorch.reporter import Reporter
 from stepwatch.client.pytorch.sharding_calls import ShardingCalls
+from stepwatch.client.pytorch.stored import stored
 from stepwatch.client.pytorch.updates import Updates
 from stepwatch.client.pytorch.waits import Waits
 from stepwatch.client.tracker import Leave
@@ -40,6 +42,7 @@ def install(job: Callable[[], str | None]) -> Callable[[], None]:
 def watch(reporter: Reporter) -> Announcer:
     tracker, announcer, memory = reporter.tracker, Announcer(reporter), MemoryWatcher(reporter)
     calls, updates = ModelCalls(reporter, announcer, memory), Updates(reporter, announcer, memory)
+    keep_in_forks(reporter)
 
     def watch_compiler(eval_frame: ModuleType) -> None:
         with optional("compiled functions"):
@@ -62,8 +65,11 @@ def watch(reporter: Reporter) -> Announcer:
         # Pickling any tensor saves its storage.
         return None if args and torch.is_storage(args[0]) else enter_checkpoint()
 
+    def enter_loader(args: tuple[Any, ...], _: object) -> Leave | None:
+        return tracker.fetch(id(stored(args[0], "dataset")))
+
     def enter_fetch(args: tuple[Any, ...], _: object) -> Leave | None:
-        return tracker.fetch(id(getattr(args[0], "_dataset", None)))
+        return tracker.fetch(id(stored(args[0], "_dataset")))
 
     with optional("forward time and tokens"):
         root_calls.install(reporter, calls.enter_module)
@@ -79,7 +85,7 @@ def watch(reporter: Reporter) -> Announcer:
     with optional("skipped updates"):
         patch(reporter, torch.amp.GradScaler, "step", updates.enter_scaled_update)
     with optional("data wait"):
-        patch(reporter, dataloader.DataLoader, "__iter__", lambda args, _: tracker.fetch(id(args[0].dataset)))
+        patch(reporter, dataloader.DataLoader, "__iter__", enter_loader)
         patch(reporter, dataloader._BaseDataLoaderIter, "__next__", enter_fetch)
     with optional("the stacks of loader workers"):  # it is the first call of a worker's loop
         set_handlers = signal_handling._set_worker_signal_handlers

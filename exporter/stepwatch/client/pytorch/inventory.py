@@ -11,6 +11,7 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from stepwatch.client.pytorch.patching import guarded, patch
 from stepwatch.client.pytorch.reporter import Reporter
+from stepwatch.client.pytorch.stored import modules_of
 
 
 class WeakSet:
@@ -47,7 +48,7 @@ class Inventory:
             self._building.remove()
 
     def note_model(self, model: Any) -> None:
-        for module in model.modules():
+        for module in modules_of(model):
             self.modules.add(module)
 
     def size(self) -> tuple[int, int]:

@@ -9,6 +9,8 @@ from typing import Any
 import torch
 
 from stepwatch.client.faults import optional
+from stepwatch.client.pytorch.cuda_rules import is_current_stream_captured, relaxed
+from stepwatch.client.pytorch.stored import has_type, plain, stored, unobserved
 from stepwatch.client.record import StepRecord
 from stepwatch.client.tracker import StepTracker
 
@@ -32,24 +34,24 @@ class Losses:
 
     def note_megatron_forward(self, _depth: int, result: Any) -> None:
         """The last stage gives the loss, whose memory the schedule frees before backward."""
-        output = result[0] if isinstance(result, tuple) and result else None
-        output = output[0] if isinstance(output, list) and output else output
-        if isinstance(output, torch.Tensor) and not output.dim() and output.requires_grad:
+        output = result[0] if type(result) is tuple and result else None
+        output = output[0] if type(output) is list and output else output
+        if has_type(output, torch.Tensor) and not plain(output).dim() and plain(output).requires_grad:
             self.note(output)
 
     def note(self, loss: Any) -> None:
         if self._tracker.capture is not None or _is_observed():
             return
-        with optional("the loss"), torch._C.DisableTorchFunction():
-            loss = loss if type(loss) is torch.Tensor else getattr(loss, "_local_tensor", None)
+        with optional("the loss"):
+            loss = loss if type(loss) is torch.Tensor else stored(loss, "_local_tensor")
             if type(loss) is not torch.Tensor or loss.numel() != 1 or not loss.is_floating_point():
                 return
             if loss.is_cpu:
                 self._unread.append(loss.item())
             elif loss.is_cuda and (now := time.monotonic()) >= self._copy_due_at:
                 self._copy_due_at = now + COPY_EVERY_SECONDS
-                if not torch.cuda.is_current_stream_capturing():
-                    self._unread.append(self._copy(loss))
+                if not is_current_stream_captured():
+                    self._unread.append(relaxed(loss.get_device(), self._copy, loss))
             del self._unread[:-MAX_LOSSES_A_STEP]
 
     def end_step(self) -> None:
@@ -67,7 +69,8 @@ class Losses:
 
     def _read(self, losses: list[Any], record: StepRecord) -> None:
         if losses:
-            self._is_finite = all(map(math.isfinite, losses))
+            with unobserved():
+                self._is_finite = all(map(math.isfinite, losses))
         record.count("not_finite", 0 if self._is_finite else record.steps)
 
 

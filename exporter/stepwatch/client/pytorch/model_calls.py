@@ -15,15 +15,16 @@ from stepwatch.client.faults import optional
 from stepwatch.client.progress import DeviceProgress
 from stepwatch.client.pytorch.announcer import Announcer
 from stepwatch.client.pytorch.clock import clock_in_use
-from stepwatch.client.pytorch.inputs import batch_of, keywords_of, main_input, positions_in
+from stepwatch.client.pytorch.inputs import batch_of, has_input, keywords_of, main_input, positions_in
 from stepwatch.client.pytorch.memory import MemoryWatcher
 from stepwatch.client.pytorch.packing import packing_reader
 from stepwatch.client.pytorch.patching import Function, around, guarded, is_tracing, not_compiled, patch
 from stepwatch.client.pytorch.reporter import Reporter
+from stepwatch.client.pytorch.stored import has_type, is_training, plain, weights_of
 from stepwatch.client.tracker import Leave
 
 _TIMED_DEVICES = ("cpu", "cuda", "meta")
-_has_gradients, _has_function_modes = torch.is_grad_enabled, torch._C._is_torch_function_mode_enabled
+_has_gradients = torch.is_grad_enabled
 
 
 class ModelCalls:
@@ -41,24 +42,24 @@ class ModelCalls:
         weights = (self._weights.get(id(module)) or self._find_weights(module))[0]
         if not weights:  # a loss or a transform
             return None
-        is_training = module.training or _wraps_training(module)
-        if not (_has_gradients() and (is_training or tracker.may_learn_in_evaluation_mode(weights))):
-            return tracker.inference(weights, is_training)
+        trains = is_training(module)
+        if not (_has_gradients() and (trains or tracker.may_learn_in_evaluation_mode(weights))):
+            return tracker.inference(weights, trains)
         inputs = args[1] if len(args) == 2 and not kwargs else (args[1:], kwargs)
-        return self._forward(id(module), module, weights, is_training, inputs)
+        return self._forward(id(module), module, weights, trains, inputs)
 
     def enter_compiled(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Leave | None:
         """Modules inside a compiled function are never called, so the function stands in for them."""
-        tracker, owner = self._tracker, getattr(function, "__self__", None)
+        tracker, owner = self._tracker, function.__self__ if type(function) is types.MethodType else None
         if tracker.is_inside_call:
             return None
         leave = None
-        if isinstance(owner, torch.nn.Module):
+        if has_type(owner, torch.nn.Module):
             leave = self.enter_module((owner, *args), kwargs)
-        elif self._timeline.phase is None and not is_tracing() and main_input((args, kwargs)) is not None:
+        elif self._timeline.phase is None and not is_tracing() and has_input((args, kwargs)):
             model = id(function)
             if _has_gradients():
-                module = next(iter([arg for arg in args if isinstance(arg, torch.nn.Module)]), None)
+                module = next(iter([arg for arg in args if has_type(arg, torch.nn.Module)]), None)
                 leave = self._forward(model, module, model, True, (args, kwargs))
             elif tracker.counter.model == model:
                 leave = tracker.inference(model)
@@ -80,7 +81,7 @@ class ModelCalls:
         @functools.wraps(context.__call__)
         def wrap_and_watch(self: object, fn: Any) -> Any:
             compiled = wrap(self, fn)
-            return watch(compiled) or compiled
+            return compiled if (watched := watch(compiled)) is None else watched
 
         context.__call__ = not_compiled(wrap_and_watch)
         self._reporter.heartbeat_keys.append(_compiler_status)
@@ -92,7 +93,7 @@ class ModelCalls:
         patch(self._reporter, handler, "run_end_callbacks", lambda *_: tracker.end_compiling())
 
     def _watch_compiled(self, compiled: Any) -> Function | None:
-        if not isinstance(compiled, types.FunctionType):
+        if type(compiled) is not types.FunctionType:
             return None
         function = getattr(compiled, "_torchdynamo_orig_callable", compiled)
         watched: Any = around(self._reporter, compiled, functools.partial(self.enter_compiled, function))
@@ -102,10 +103,7 @@ class ModelCalls:
             watched._torchdynamo_wrapper_id = id(watched)
         return watched  # type: ignore[no-any-return]
 
-    def _forward(self, model: int, module: Any, weights: int, is_training: bool, inputs: Any) -> Leave | None:
-        if _has_function_modes():
-            with torch._C.DisableTorchFunction():  # the script's modes must not see our questions
-                return self._forward(model, module, weights, is_training, inputs)
+    def _forward(self, model: int, module: Any, weights: int, trains: bool, inputs: Any) -> Leave | None:
         tracker, reporter, batch = self._tracker, self._reporter, None
         keywords = keywords_of(inputs)
         positions = positions_in(keywords) if keywords else None
@@ -123,13 +121,13 @@ class ModelCalls:
             return None
         if torch.cuda._initialized:
             self._follow_device(module, tensor)
-        elif tensor is not None and not tensor.is_cpu and tensor.device.type not in _TIMED_DEVICES:
+        elif tensor is not None and plain(tensor).device.type not in _TIMED_DEVICES:
             self._timeline.times_phases = False
         if not self._announcer.models:
             self._announcer.describe_model(module)
         if batch and positions is not None:
             self._note_packing(model, batch, positions, keywords.get("attention_mask"))
-        leave = tracker.forward(model, weights, is_training, batch)
+        leave = tracker.forward(model, weights, trains, batch)
         if tracker.counter.shape is not self._announcer.shape:
             self._announcer.announce(tracker.counter.shape)
         return leave
@@ -142,9 +140,10 @@ class ModelCalls:
             self._timeline.stretch.readers.append(read)
 
     def _follow_device(self, module: Any, tensor: Any) -> None:
-        if (tensor is None or not tensor.is_cuda) and module is not None:
-            tensor = next(module.parameters(), None)
-        clock = clock_in_use(tensor.get_device() if tensor is not None and tensor.is_cuda else None)
+        device = _gpu_holding(tensor)
+        if device is None and module is not None:
+            device = _gpu_holding(next(weights_of(module), None))
+        clock = clock_in_use(device)
         if clock is not None and clock is not self._timeline.clock:
             self._timeline.use_clock(clock)
             self._memory.begin(clock.device)
@@ -155,16 +154,11 @@ class ModelCalls:
         self._announcer.inventory.note_model(module)
         # Not a lambda: Python would discard a signal's exception that is raised inside the callback.
         forget = weakref.ref(module, functools.partial(self._weights.pop, key))
-        return self._weights.setdefault(key, (next(map(id, module.parameters()), 0), forget))
+        return self._weights.setdefault(key, (next(map(id, weights_of(module)), 0), forget))
 
 
-def _wraps_training(module: Any) -> bool:
-    """Looks through wrappers: after a validation, Lightning leaves DDP itself in evaluation mode."""
-    while not module.training and len(module._modules) == 1:
-        (module,) = module._modules.values()
-        if module is None:
-            return False
-    return bool(module.training)
+def _gpu_holding(tensor: Any) -> int | None:
+    return tensor.get_device() if tensor is not None and (tensor := plain(tensor)).is_cuda else None
 
 
 def _compiler_status(_: DeviceProgress | None) -> dict[str, object]:

@@ -14,6 +14,7 @@ from typing import Any
 
 from stepwatch.client.faults import optional
 from stepwatch.client.pytorch.announcer import Announcer
+from stepwatch.client.pytorch.cuda_rules import keep_in_forks
 from stepwatch.client.stretch import Span
 
 USES_OF_A_BUCKET = 4  # DDP rebuilds its buckets within its first three iterations
@@ -27,7 +28,9 @@ class NcclTiming:
             int, list[Any]
         ] = {}  # by a storage's id: how often it was reduced, and a weak reference
         self._works: dict[Span, Any] = {}
-        self._owner: weakref.ref[Any] | None = None
+        self._owner: weakref.ref[Any] | None = None  # the works are dropped with it, but not in a fork
+        keep_in_forks(self)
+        os.register_at_fork(after_in_child=partial(setattr, self, "_owner", None))
 
     def follow(self, span: Span, work: Any, tensor: Any) -> None:
         if os.environ.get("TORCH_NCCL_ENABLE_TIMING", "0").lower() not in ("1", "y", "yes", "t", "true"):

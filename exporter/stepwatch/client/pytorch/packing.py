@@ -9,7 +9,8 @@ import torch
 
 from stepwatch.client.counting import Batch
 from stepwatch.client.faults import optional
-from stepwatch.client.pytorch.inputs import copy_to_host
+from stepwatch.client.pytorch.host_copies import copy_to_host
+from stepwatch.client.pytorch.stored import has_type, plain, unobserved
 from stepwatch.client.record import StepRecord
 
 
@@ -19,12 +20,12 @@ def packing_reader(batch: Batch, positions: Any, mask: Any) -> Callable[[StepRec
     is_flat = (has_tokens or length == 0) and rows == 1 and positions.shape == (elements,)
     if not is_flat and positions.shape != (rows, length):
         return None
-    if isinstance(mask, torch.Tensor) and mask.dim() == 2:  # a padding mask: each row is one document
+    if has_type(mask, torch.Tensor) and plain(mask).dim() == 2:  # a padding mask: each row is one document
         return None
     copy = copy_to_host(positions)
 
     def read(record: StepRecord) -> None:
-        with optional("packed documents"):
+        with optional("packed documents"), unobserved():
             if is_flat:
                 record.count("token_pairs", elements**2 - _pairs_across_documents(copy[None]))
             elif "token_pairs" in record.counts:

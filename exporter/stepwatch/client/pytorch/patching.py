@@ -17,6 +17,7 @@ _set_eval_frame = _frames.set_eval_frame
 _is_traced_by_dynamo = torch.compiler.is_dynamo_compiling
 _jit_trace, _dispatch_modes = torch._C._get_tracing_state, torch._C._len_torch_dispatch_stack
 _TRACING_MODES = (torch._C._TorchDispatchModeKey.FAKE, torch._C._TorchDispatchModeKey.PROXY)
+no_torch_function = torch._C.DisableTorchFunction  # or the script's modes and subclasses would see our reads
 _symbolic_trace = vars(torch.fx._symbolic_trace)
 
 
@@ -47,7 +48,8 @@ def guarded(reporter: Reporter, function: Function) -> Function:
             return None
         compiler = _set_eval_frame(None)
         try:
-            return function(*args)
+            with no_torch_function():
+                return function(*args)
         except Exception as fault:
             reporter.fail(fault)
             return None
@@ -73,7 +75,8 @@ def around(reporter: Reporter, original: Function, enter: Function) -> Function:
             try:
                 if depth:
                     depth = tracker.depth()
-                leave = enter(args, kwargs)
+                with no_torch_function():
+                    leave = enter(args, kwargs)
             except Exception as fault:
                 reporter.fail(fault)
             finally:
@@ -83,7 +86,8 @@ def around(reporter: Reporter, original: Function, enter: Function) -> Function:
             if leave is not None and reporter.is_active:
                 compiler = _set_eval_frame(None)
                 try:
-                    leave(depth, result)
+                    with no_torch_function():
+                        leave(depth, result)
                 except Exception as fault:
                     reporter.fail(fault)
                 finally:

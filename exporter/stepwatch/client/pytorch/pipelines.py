@@ -13,6 +13,7 @@ from stepwatch.client.pytorch.description import meshes, place
 from stepwatch.client.pytorch.description.subject import Seen, is_a
 from stepwatch.client.pytorch.inputs import main_input
 from stepwatch.client.pytorch.patching import Function, is_tracing
+from stepwatch.client.pytorch.stored import has_type, modules_of, own_weights_of, plain, unobserved
 
 
 class Pipelines:
@@ -37,7 +38,7 @@ class Pipelines:
 
     def enter_mesh(self, args: tuple[Any, ...], _: object) -> Function | None:
         def note(*_: object) -> None:
-            with optional(), torch._C.DisableTorchFunction():
+            with optional(), unobserved():
                 self._named_axes.update(meshes.named_axes(args[0]))
 
         return None if is_tracing() else note
@@ -59,13 +60,13 @@ class Pipelines:
 
     def enter_megatron_schedule(self, _: object, kwargs: dict[str, Any]) -> None:
         if (model := kwargs.get("model")) is not None:
-            self._hold(model if isinstance(model, list) else [model])
+            self._hold(model if has_type(model, list) else [model])
 
     def enter_megatron_forward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """The schedule hands a stage its activations apart from the call, as (length, rows, width)."""
         with optional("a pipeline's stages"):
             self._received, received = None, main_input(args[4])
-            if received is not None and received.dim() == 3:
+            if received is not None and (received := plain(received)).dim() == 3:
                 config = args[6]
                 pieces = config.tensor_model_parallel_size if config.sequence_parallel else 1
                 self._received = received.shape[1], received.shape[0] * pieces
@@ -83,13 +84,14 @@ class Pipelines:
             return batch if tokens == rows * length else (rows, rows * length, False, length)
         if tokens or batch is None or not self._is_fed_activations:
             return batch
+        is_whole, tensor = is_a(tensor, "torch", "DTensor"), plain(tensor)
         if tensor.is_nested or tensor.dim() not in (2, 3):
             return batch
         rows, vectors = self._rows or batch[0], tensor.shape[:-1].numel()
         if positions is not None and positions.dim() == tensor.dim() - 1:  # they are never cut
             length = positions.shape[-1]
             return (1, length, False, 0) if positions.dim() == 1 else (rows, rows * length, False, length)
-        if self._may_be_cut and not is_a(tensor, "torch", "DTensor"):
+        if self._may_be_cut and not is_whole:
             return batch
         return rows, vectors, False, vectors // rows if 0 < rows < vectors else 0
 
@@ -105,10 +107,11 @@ class Pipelines:
 def _may_cut_sequences(module: Any) -> bool:
     """Sequence parallelism leaves a rank a piece of each row. Its sign is a norm with a DTensor weight."""
     return any(
-        is_a(weight := getattr(each, "weight", None), "torch", "DTensor")
-        and weight is not None
+        name == "weight"
+        and is_a(weight, "torch", "DTensor")
         and weight.dim() == 1
         and weight.placements[-1].is_replicate()
         and weight.device_mesh.size(weight.device_mesh.ndim - 1) > 1
-        for each in module.modules()
+        for each in modules_of(module)
+        for name, weight in own_weights_of(each)
     )

@@ -15,11 +15,20 @@ import torch
 import torch.distributed as dist
 
 from stepwatch.client.call_log import GroupLog
-from stepwatch.client.pytorch.clock import CudaClock, is_stream_capturing
+from stepwatch.client.pytorch.clock import CudaClock
 from stepwatch.client.pytorch.collectives import Collectives
+from stepwatch.client.pytorch.cuda_rules import ask_current_stream
 from stepwatch.client.pytorch.kernels import Kernels
-from stepwatch.client.pytorch.patching import guarded, is_tracing, not_compiled, patch_virtual, rename
+from stepwatch.client.pytorch.patching import (
+    guarded,
+    is_tracing,
+    no_torch_function,
+    not_compiled,
+    patch_virtual,
+    rename,
+)
 from stepwatch.client.pytorch.reporter import Reporter
+from stepwatch.client.pytorch.stored import has_type, plain
 from stepwatch.client.stretch import Span
 from stepwatch.client.timeline import MAX_DETAILS
 from stepwatch.client.tracker import Leave
@@ -57,15 +66,16 @@ class ShardingCalls:
             kernels.wrap(torch.ops._c10d_functional.all_gather_into_tensor_out, self._enter_functional)
 
     def _enter_functional(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        tensor, group = kwargs["out"], args[3]
+        tensor, group = plain(kwargs["out"]), args[3]
         if not is_tracing():
             group = dist.distributed_c10d._resolve_process_group(group) if isinstance(group, str) else group
             self._collectives.issue("all_gather", tensor, tensor.nbytes, group)
 
     def _enter(self, op: str, whole_at: int, call: tuple[Any, ...], kwargs: dict[str, Any]) -> Leave | None:
         group, *args = *call, *[kwargs[name] for name in ("output", "input", "opts") if name in kwargs]
-        if len(args) < 2 or not isinstance(tensor := args[whole_at], torch.Tensor) or is_tracing():
+        if len(args) < 2 or not has_type(args[whole_at], torch.Tensor) or is_tracing():
             return None
+        tensor = plain(args[whole_at])
         if (span := self._collectives.issue(op, tensor, tensor.nbytes, group)) is None:
             return None
 
@@ -83,21 +93,23 @@ class ShardingCalls:
         original = getattr(dist.ProcessGroup, name)
         patch_virtual(reporter, dist.ProcessGroup, name, functools.partial(self._enter, op, whole_at))
         in_full = getattr(dist.ProcessGroup, name)
-        fail = guarded(reporter, lambda clock, error: reporter.fail(clock.explained(error)))
+        fail = guarded(reporter, CudaClock.raise_unless_capture)
         is_traced, dispatch_modes = torch.compiler.is_dynamo_compiling, torch._C._len_torch_dispatch_stack
 
         @functools.wraps(original)
         def method(self: Any, *args: Any, **kwargs: Any) -> Any:
             route = None if is_traced() or len(args) != 3 or dispatch_modes() else routes.get(id(self))
-            if route is None or not reporter.is_active:
+            if route is None or not reporter.is_active or type(args[whole_at]) is not torch.Tensor:
                 return in_full(self, *args, **kwargs)
             group, group_size, clock, log, _ = route
             spans, spare, span = timeline.stretch.spans, clock.spare, None
             try:
                 stream = clock.side_streams.get(clock.raw_stream())
-                is_usual = args[whole_at].is_cuda and not (args[2].asyncOp or is_stream_capturing())
+                with no_torch_function():
+                    is_cuda, size = args[whole_at].is_cuda, args[whole_at].nbytes
+                is_usual = is_cuda and not (args[2].asyncOp or ask_current_stream())
                 if is_usual and stream is not None and len(spare) > 8 and len(spans) < MAX_DETAILS:
-                    span, end = Span(op, args[whole_at].nbytes, group, group_size, clock), spare.pop()
+                    span, end = Span(op, size, group, group_size, clock), spare.pop()
                     span.start = start = spare.pop()
                     start.record(stream)
                     spans.append(span)

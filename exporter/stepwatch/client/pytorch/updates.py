@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import importlib
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,15 +14,41 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 from stepwatch.client.clock import HOST
 from stepwatch.client.faults import optional
 from stepwatch.client.pytorch.announcer import Announcer
-from stepwatch.client.pytorch.inputs import copy_to_host
+from stepwatch.client.pytorch.host_copies import copy_to_host
 from stepwatch.client.pytorch.losses import Losses
 from stepwatch.client.pytorch.memory import MemoryWatcher
-from stepwatch.client.pytorch.patching import guarded, is_tracing, not_compiled
+from stepwatch.client.pytorch.patching import Function, guarded, is_tracing, not_compiled
 from stepwatch.client.pytorch.reporter import Reporter
+from stepwatch.client.pytorch.stored import forwarded, states_of, stored, unobserved
 from stepwatch.client.record import StepRecord
 from stepwatch.client.tracker import OPTIMIZER_STEP, Leave
 
 STEPS_TO_FIND_NUMBER = 32  # an fp16 run skips its first updates, and has no optimizer state until then
+
+
+class _Hook(partial[None]):
+    """A script's own optimizer class pickles by value, and takes PyTorch's global hooks with it.
+
+    This one loads as the hook of the process that loads it, or as nothing where stepwatch does not run.
+    """
+
+    name: str
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        nothing = partial(object.__init__, 0)  # it takes any arguments, as `int` has only a `__new__`
+        return getattr, (_HomeOfHooks(), self.name, nothing)
+
+
+class _HomeOfHooks:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return importlib.import_module, ("torch.optim",)
+
+
+def _hook(name: str, function: Function) -> _Hook:
+    hook = _Hook(function)
+    hook.name = f"_stepwatch_{name}"
+    setattr(torch.optim, hook.name, hook)
+    return hook
 
 
 class Updates:
@@ -39,8 +67,8 @@ class Updates:
         # still compiles.
         self._step_code = not_compiled(torch.optim.Optimizer.profile_hook_step(lambda: None)).__code__
         self._tracker.probes.is_inside_optimizer = self._is_inside_step
-        register_optimizer_step_pre_hook(guarded(self._reporter, self._before_step))
-        register_optimizer_step_post_hook(guarded(self._reporter, self._after_step))
+        register_optimizer_step_pre_hook(_hook("before_step", guarded(self._reporter, self._before_step)))
+        register_optimizer_step_post_hook(_hook("after_step", guarded(self._reporter, self._after_step)))
 
     def enter_update(self, optimizer: Any, read: Callable[[], None]) -> Leave | None:
         """For a call that wraps the optimizer's and may skip it. `read` runs if it ends a step."""
@@ -54,7 +82,7 @@ class Updates:
 
         def read() -> None:
             with optional("skipped updates"):
-                is_fused = getattr(optimizer, "_step_supports_amp_scaling", False)
+                is_fused = forwarded(optimizer, "_step_supports_amp_scaling") is True
                 if self._optimizer_calls > calls_before and not is_fused:
                     self.note_skipped([False])
                 elif getattr(type(optimizer).step, "hooked", False) and not is_fused:
@@ -63,14 +91,17 @@ class Updates:
                     state = scaler._per_optimizer_states[id(optimizer)]
                     self.note_skipped(list(state["found_inf_per_device"].values()))
 
-        return self.enter_update(optimizer, read) if scaler.is_enabled() else None
+        return self.enter_update(optimizer, read) if stored(scaler, "_enabled") else None
 
     def note_skipped(self, flags: list[Any]) -> None:
         """The update was skipped if any of the flags, which may be on a GPU, is set."""
         copies = [copy_to_host(flag) for flag in flags]
-        self._timeline.stretch.readers.append(
-            lambda record: record.count("skipped", any(map(bool, copies)) + 0)
-        )
+
+        def read(record: StepRecord) -> None:
+            with unobserved():
+                record.count("skipped", any(map(bool, copies)) + 0)
+
+        self._timeline.stretch.readers.append(read)
 
     def note_number(self, number: int) -> None:
         self._steps_before = number - self._counter.steps
@@ -79,7 +110,7 @@ class Updates:
         self._optimizer_calls += 1
         self._announcer.inventory.optimizers.add(optimizer)
         if self._starts_afresh is None:
-            self._starts_afresh = not getattr(optimizer, "state", None)
+            self._starts_afresh = next(states_of(optimizer), None) is None
         if not is_tracing():
             if self._memory.is_peak_hidden:
                 self._memory.sample()
@@ -96,7 +127,7 @@ class Updates:
             and counter.steps <= STEPS_TO_FIND_NUMBER
             and not self._is_finding_number
         ):
-            with optional("step numbers"), torch._C.DisableTorchFunction():
+            with optional("step numbers"):
                 self._find_number(optimizer)
         if self._steps_before is not None:
             self._timeline.stretch.record.step = self._steps_before + counter.steps
@@ -114,10 +145,8 @@ class Updates:
 
     def _find_number(self, optimizer: Any) -> None:
         """Adam and its kin count their steps, and a resumed run loads that count."""
-        states = getattr(optimizer, "state", None)
-        state = next(iter(states.values()), None) if isinstance(states, dict) else None
-        count: Any = state.get("step") if isinstance(state, dict) else None
-        if not (isinstance(count, int) or (type(count) is torch.Tensor and count.numel() == 1)):
+        count: Any = next((state.get("step") for _, state in states_of(optimizer)), None)
+        if not (type(count) is int or (type(count) is torch.Tensor and count.numel() == 1)):
             return
         if self._starts_afresh:
             self._steps_before = 0
@@ -125,7 +154,8 @@ class Updates:
         copy, steps, self._is_finding_number = copy_to_host(count), self._counter.steps, True
 
         def read(_: StepRecord) -> None:
-            self._steps_before = max(0, int(copy) - steps)
+            with unobserved():
+                self._steps_before = max(0, int(copy) - steps)
 
         self._timeline.stretch.readers.append(read)
 
@@ -135,6 +165,6 @@ class Updates:
 
     def _is_inside_step(self) -> bool:
         frame: Any = sys._getframe()
-        while frame is not None and frame.f_code is not self._step_code:
+        while frame is not None and frame.f_code != self._step_code:  # an unpickled class has a copy
             frame = frame.f_back
         return frame is not None

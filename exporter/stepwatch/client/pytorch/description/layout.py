@@ -8,7 +8,7 @@ import torch
 
 from stepwatch.client.identity import identify
 from stepwatch.client.pytorch.description import engine, meshes
-from stepwatch.client.pytorch.description.optimizers import layers_of
+from stepwatch.client.pytorch.description.optimizers import optimizer_layers
 from stepwatch.client.pytorch.description.subject import Subject, groups_of, is_a
 
 _FSDP1_STRATEGIES = {
@@ -30,7 +30,7 @@ def data_parallelism(subject: Subject) -> dict[str, object]:
     names = (name for _, split in meshes.splits(subject) for name in split.values())
     if any(name.startswith(meshes.DATA_DIMENSIONS) for name in names):
         return {}  # sharded by something other than FSDP
-    shards_state = any(is_a(layer, "torch", "ZeroRedundancyOptimizer") for layer in layers_of(subject))
+    shards_state = any(is_a(layer, "torch", "ZeroRedundancyOptimizer") for layer in optimizer_layers(subject))
     keys: dict[str, object] = {"sharding": "shard_optimizer" if shards_state else "no_shard"}
     if subject.find("torch", "DistributedDataParallel") or subject.find("torch.distributed", "DDP"):
         keys["framework"] = "ddp"

@@ -6,6 +6,7 @@ from typing import Any
 
 from stepwatch.client.pytorch.description import place
 from stepwatch.client.pytorch.description.subject import Subject
+from stepwatch.client.pytorch.stored import plain, stored, weights_of
 
 
 def shards(subject: Subject) -> dict[int, int]:
@@ -13,11 +14,11 @@ def shards(subject: Subject) -> dict[int, int]:
     state = place.megatron()
     if state is None:
         return {}
-    marked = (each for each in subject.tensors if getattr(each, "tensor_model_parallel", False))
+    marked = (each for each in subject.tensors if stored(each, "tensor_model_parallel"))
     pieces = dict.fromkeys(map(id, marked), subject.size("tensor"))
     for layer in subject.find("megatron", "MoELayer"):
-        for weight in layer.experts.parameters():
-            is_cut = weight.dim() > 1 or id(weight) in pieces
+        for weight in weights_of(layer.experts):
+            is_cut = plain(weight).dim() > 1 or id(weight) in pieces
             cuts = state.get_expert_tensor_parallel_world_size() if is_cut else 1
             pieces[id(weight)] = subject.size("expert") * cuts
     return pieces
@@ -26,7 +27,7 @@ def shards(subject: Subject) -> dict[int, int]:
 def model_config(subject: Subject) -> dict[str, object]:
     """The whole GPT, as the Hugging Face family that has the same matrices."""
     model: Any = next(iter(subject.find("megatron", "GPTModel")), None)
-    family = model and _family(model)
+    family = model is not None and _family(model)
     if not family:
         return {}
     config = model.config

@@ -6,6 +6,8 @@ import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from stepwatch.client.pytorch.stored import stored
+
 if TYPE_CHECKING:
     from stepwatch.client.pytorch.description.subject import Subject
 
@@ -61,8 +63,8 @@ def splits(subject: Subject) -> Iterator[tuple[Any, dict[int, str]]]:
         layouts += [(spec, 0) for spec in flat._param_extensions if spec]
     if not layouts:
         # Under DDP, a weight is its local piece between calls.
-        specs = (getattr(each, "_spec", getattr(each, "_st_info", None)) for each in subject.tensors)
-        layouts = [(spec, 0) for spec in specs if hasattr(spec, "placements")]
+        specs = (stored(each, "_spec", stored(each, "_st_info")) for each in subject.tensors)
+        layouts = [(spec, 0) for spec in specs if stored(spec, "placements") is not None]
     for spec, skipped in layouts:
         names = spec.mesh.mesh_dim_names or [""] * spec.mesh.ndim
         cut = (index for index in range(skipped, spec.mesh.ndim) if spec.placements[index].is_shard())

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import json
 import math
+from enum import Enum
 from typing import Any
 
-from stepwatch.client.pytorch.description.subject import Subject, own_attribute
+import torch
+
+from stepwatch.client.pytorch.description.subject import Subject
+from stepwatch.client.pytorch.stored import has_type, package_of, stored
 from stepwatch.wire.limits import MAX_MODEL_CONFIG_BYTES
 
 _MAX_DEPTH = 8
@@ -20,7 +24,7 @@ def _model(subject: Subject) -> Any:
 
 
 def _config(subject: Subject) -> Any:
-    return getattr(_model(subject), "config", None)
+    return stored(_model(subject), "config")
 
 
 def _class_name(model: Any) -> str:
@@ -33,11 +37,37 @@ def model_config(subject: Subject) -> dict[str, object]:
     config = _config(subject)
     if config is None:
         return {}
-    plain = _as_json(config.to_dict(), _MAX_DEPTH)
+    plain = _as_json(_without_the_script(config, _MAX_DEPTH).to_dict(), _MAX_DEPTH)
     plain["architectures"] = [_class_name(_model(subject))]  # the config's is that of the checkpoint
     while _size(plain) >= MAX_MODEL_CONFIG_BYTES:
         _drop_largest(plain)
     return {"model_config": plain}
+
+
+def _without_the_script(value: Any, depth: int) -> Any:
+    """A config in transformers' own classes. `to_dict` may be overridden, and it copies every value."""
+    kind = type(value)
+    if value is None or kind in (str, int, float, bool, torch.dtype):
+        return value
+    if has_type(value, Enum):
+        return _without_the_script(stored(value, "_value_"), 0) if has_type(value, (str, int)) else _UNFIT
+    if not depth:
+        return _UNFIT
+    if has_type(value, dict):
+        keys = (entry for entry in dict.items(value) if type(entry[0]) in (str, int))
+        entries = ((key, _without_the_script(item, depth - 1)) for key, item in keys)
+        return {key: item for key, item in entries if item is not _UNFIT}
+    if kind in (list, tuple, set):
+        items = [_without_the_script(item, depth - 1) for item in value]
+        return _UNFIT if any(item is _UNFIT for item in items) else kind(items)
+    own = next((each for each in kind.__mro__ if package_of(each) == "transformers"), None)
+    if own is None:
+        return _UNFIT
+    if own is not kind and hasattr(own, "model_type"):  # `to_dict` takes it from the class
+        own = type(own.__name__, (own,), {"model_type": stored(value, "model_type", "")})
+    copy: Any = object.__new__(own)
+    vars(copy).update(_without_the_script(stored(value, "__dict__"), depth))
+    return copy
 
 
 def _as_json(value: Any, depth: int) -> Any:
@@ -69,7 +99,7 @@ def _drop_largest(config: dict[str, Any]) -> None:
 
 
 def attention(subject: Subject) -> dict[str, object]:
-    kernel = getattr(_config(subject), "_attn_implementation", None) or ""
+    kernel = stored(_config(subject), "_attn_implementation_internal") or ""
     if "flash" in kernel:
         return {"attention": "flash"}
     return {"attention": kernel} if kernel in ("sdpa", "eager") else {}
@@ -77,7 +107,7 @@ def attention(subject: Subject) -> dict[str, object]:
 
 def activation_checkpointing(subject: Subject) -> dict[str, object]:
     if subject.find("torch.distributed", "CheckpointWrapper") or any(
-        own_attribute(module, "gradient_checkpointing") is True for module in subject.modules
+        stored(module, "gradient_checkpointing") is True for module in subject.modules
     ):
         return {"activation_checkpointing": True}
     # Other models may call torch.utils.checkpoint in their forward, which leaves no mark on a module.

@@ -8,8 +8,9 @@ from typing import Any
 
 import torch
 
-from stepwatch.client.pytorch.description.subject import Subject, own_attribute
+from stepwatch.client.pytorch.description.subject import Subject
 from stepwatch.client.pytorch.description.weights import all_weights, commonest_dtype
+from stepwatch.client.pytorch.stored import stored
 
 _HALVES = {torch.bfloat16: "bf16", torch.float16: "fp16"}
 _SETTINGS = {
@@ -23,15 +24,15 @@ def precision(subject: Subject) -> dict[str, object]:
     if engine is not None and (engine.bfloat16_enabled() or engine.fp16_enabled()):
         return {"precision": "bf16-mixed" if engine.bfloat16_enabled() else "fp16-mixed"}
     weights = list(all_weights(subject))
-    stored = commonest_dtype(weights)
-    if stored != torch.float32 and stored not in _HALVES and subject.quantized_layers:
-        stored = commonest_dtype(weight for weight in weights if weight.dtype.is_floating_point)
-    if stored != torch.float32 and stored not in _HALVES:  # such as double, which has no name among the keys
+    held = commonest_dtype(weights)
+    if held != torch.float32 and held not in _HALVES and subject.quantized_layers:
+        held = commonest_dtype(weight for weight in weights if weight.dtype.is_floating_point)
+    if held != torch.float32 and held not in _HALVES:  # such as double, which has no name among the keys
         return {}
     cast = next((_HALVES[dtype] for dtype in _casts(subject) if dtype in _HALVES), None)
     # Under adapters, `base_weights` tells of the frozen weights, and a cast still acts on the rest.
-    if stored in _HALVES and not (cast and subject.lora_layers):
-        return {"precision": f"{_HALVES[stored]}-true"}
+    if held in _HALVES and not (cast and subject.lora_layers):
+        return {"precision": f"{_HALVES[held]}-true"}
     return {"precision": f"{cast}-mixed" if cast else "fp32"}
 
 
@@ -43,7 +44,7 @@ def _casts(subject: Subject) -> Iterator[Any]:
     if getattr(subject.engine, "torch_autocast_enabled", bool)():
         yield subject.engine.torch_autocast_dtype()
     accelerate = sys.modules.get("accelerate.state")
-    if accelerate and any(own_attribute(module, "_original_forward") for module in subject.modules):
+    if accelerate and any(stored(module, "_original_forward") is not None for module in subject.modules):
         yield _SETTINGS.get(accelerate.AcceleratorState._shared_state.get("_mixed_precision"))
     for module in subject.lightning_modules:
         yield _SETTINGS.get(getattr(module._trainer, "precision", ""))

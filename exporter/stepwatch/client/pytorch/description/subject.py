@@ -7,19 +7,12 @@ from functools import cached_property
 from typing import Any
 
 from stepwatch.client.pytorch.description import place
+from stepwatch.client.pytorch.stored import modules_of, own_weights_of
 
 
 def is_a(thing: object, package: str, name: str) -> bool:
     """`isinstance` by name, which imports nothing and survives a class moving within its package."""
     return any(kind.__name__ == name and kind.__module__.startswith(package) for kind in type(thing).__mro__)
-
-
-def own_attribute(module: object, name: str) -> Any:
-    """`vars` and `Module.__getattr__` make CPython build the module's dictionary, which slows its calls."""
-    try:
-        return object.__getattribute__(module, name)
-    except AttributeError:
-        return None
 
 
 @dataclass(frozen=True)
@@ -43,13 +36,12 @@ class Subject:
     @cached_property
     def modules(self) -> list[Any]:
         """Outermost first, over all of this rank's stages."""
-        found = (module for root in (self.model, *self.seen.stages) for module in root.modules())
-        return list({id(module): module for module in found}.values())
+        return list(modules_of(self.model, *self.seen.stages))
 
     @cached_property
     def tensors(self) -> list[Any]:
-        held = (tensor for module in self.modules for _, tensor in module._parameters.items())
-        return list({id(tensor): tensor for tensor in held if tensor is not None}.values())
+        held = (tensor for module in self.modules for _, tensor in own_weights_of(module))
+        return list({id(tensor): tensor for tensor in held}.values())
 
     @cached_property
     def groups(self) -> dict[str, list[int]]:

@@ -10,6 +10,7 @@ import torch
 
 from stepwatch.client.pytorch.description.subject import Subject, is_a
 from stepwatch.client.pytorch.description.weights import all_weights, commonest_dtype
+from stepwatch.client.pytorch.stored import children_of, has_type
 
 MAX_TARGETS_BYTES = 256  # a daemon refuses a longer value
 _NAMES = {torch.float32: "fp32", torch.bfloat16: "bf16", torch.float16: "bf16"}
@@ -35,13 +36,13 @@ def lora_targets(subject: Subject) -> dict[str, object]:
     if not adapted:
         return {}
     holders = [module for module in subject.modules if id(module) not in adapted]
-    children = [(name, child) for module in holders for name, child in module._modules.items()]
+    children = [(name, child) for module in holders for name, child in children_of(module)]
     names = {name for name, child in children if id(child) in adapted and name != "experts"}
     for layer in subject.lora_layers:
         names.update(_STACKED.get(getattr(layer, "parameter_name", ""), ()))
     # An adapter's own matrices are linear layers too, but they hang from a ModuleDict.
-    owners = (module for module in holders if not isinstance(module, torch.nn.ModuleDict))
-    bare = {name for owner in owners for name, child in owner._modules.items() if _is_linear(child)}
+    owners = (module for module in holders if not has_type(module, torch.nn.ModuleDict))
+    bare = {name for owner in owners for name, child in children_of(owner) if _is_linear(child)}
     heads = {"lm_head", "decoder"}
     if not bare - heads and not names & (heads | {"embed_tokens"}):
         return {}
@@ -58,7 +59,7 @@ def lora_dropout(subject: Subject) -> dict[str, object]:
 
 
 def _is_linear(module: object) -> bool:
-    return isinstance(module, torch.nn.Linear) or is_a(module, "transformers", "Conv1D")
+    return has_type(module, torch.nn.Linear) or is_a(module, "transformers", "Conv1D")
 
 
 def objective(subject: Subject) -> dict[str, object]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from stepwatch.client.pytorch.description import megatron, meshes, place
 from stepwatch.client.pytorch.description.subject import Subject, is_a
+from stepwatch.client.pytorch.stored import own_weights_of, plain, stored, updated_by
 
 
 class Weight(NamedTuple):
@@ -69,8 +70,8 @@ def all_weights(subject: Subject) -> Iterator[Weight]:
     paused, shards = _paused(subject), megatron.shards(subject)
     seen.update(id(tensor) for tensor in subject.tensors if _is_tied_to_an_earlier_stage(tensor))
     for module in subject.modules:
-        for name, tensor in module._parameters.items():
-            if tensor is not None and id(tensor) not in seen and (id(module), name) not in managed:
+        for name, tensor in own_weights_of(module):
+            if id(tensor) not in seen and (id(module), name) not in managed:
                 seen.add(id(tensor))
                 elements, trained, dtype = weight_of(tensor)
                 yield Weight(elements * shards.get(id(tensor), 1), trained or id(tensor) in paused, dtype)
@@ -85,34 +86,34 @@ def commonest_dtype(weights: Iterable[Weight]) -> Any:
 
 def _is_tied_to_an_earlier_stage(tensor: Any) -> bool:
     """As DeepSpeed and Megatron Core mark such a copy."""
-    marks = vars(tensor)
-    return bool(marks.get("ds_pipe_replicated") or (marks.get("shared") and marks.get("shared_embedding")))
+    is_shared = stored(tensor, "shared") and stored(tensor, "shared_embedding")
+    return bool(is_shared or stored(tensor, "ds_pipe_replicated"))
 
 
 def _paused(subject: Subject) -> set[int]:
     """Weights that Lightning's `toggle_optimizer` has frozen for the length of another optimizer's turn."""
-    states = (getattr(module, "_param_requires_grad_state", {}) for module in subject.lightning_modules)
+    states = (stored(module, "_param_requires_grad_state", {}) for module in subject.lightning_modules)
     return {id(tensor) for state in states for tensor, is_trained in state.items() if is_trained}
 
 
 def weight_of(tensor: Any) -> Weight:
-    if hasattr(tensor, "ds_numel"):  # ZeRO-3 leaves an empty tensor in the module
+    if stored(tensor, "ds_numel") is not None:  # ZeRO-3 leaves an empty tensor in the module
         elements = tensor.ds_numel
     elif is_a(tensor, "bitsandbytes", "Params4bit") and tensor.quant_state is not None:
         elements = math.prod(tensor.quant_state.shape)
     else:
-        elements = tensor.numel()  # a DTensor gives its global size
-    return Weight(int(elements), tensor.requires_grad, tensor.dtype)
+        elements = plain(tensor).numel()  # a DTensor gives its global size
+    return Weight(int(elements), plain(tensor).requires_grad, plain(tensor).dtype)
 
 
 def trained_elsewhere(subject: Subject) -> list[Any]:
     """Weights updated together with the model's, where a loop calls an encoder and then a head."""
     if subject.optimizer is None or subject.engine or subject.fsdp1_units or subject.fsdp2_states:
         return []
-    updated = {id(tensor): tensor for group in subject.optimizer.param_groups for tensor in group["params"]}
+    updated = {id(tensor): tensor for tensor in updated_by(subject.optimizer)}
     own = {id(tensor): tensor for tensor in subject.tensors}
     # An optimizer that lacks some of the model's trained weights may hold master copies in their place.
-    if any(tensor.requires_grad and key not in updated for key, tensor in own.items()):
+    if any(plain(tensor).requires_grad and key not in updated for key, tensor in own.items()):
         return []
     return [tensor for key, tensor in updated.items() if key not in own]
 
@@ -126,11 +127,11 @@ def _has_unknown_pieces(subject: Subject) -> bool:
     """Whether some weights have no size yet, or are pieces with nothing here to say of what."""
     tensors = subject.tensors
     if any(
-        is_a(tensor, "torch", "UninitializedParameter") or hasattr(tensor, "_st_info")  # a piece, under DDP
+        is_a(tensor, "torch", "UninitializedParameter") or stored(tensor, "_st_info")  # a piece, under DDP
         for tensor in tensors
     ):
         return True
-    is_marked = any(getattr(tensor, "tensor_model_parallel", False) for tensor in tensors)
+    is_marked = any(stored(tensor, "tensor_model_parallel") for tensor in tensors)
     is_split = subject.size("tensor") > 1 or subject.size("expert") > 1
     if is_marked and place.megatron():
         is_sharded = subject.fsdp2_groups or any(is_a(tensor, "torch", "DTensor") for tensor in tensors)
