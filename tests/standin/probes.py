@@ -18,7 +18,7 @@ COUNTS = (
     "copies",
     "contexts",
 )
-TO_HOST, BYTE = 2, 1
+TO_HOST, BYTE, NON_BLOCKING = 2, 1, 1
 MAJOR, MINOR, MULTIPROCESSORS = 75, 76, 16
 
 
@@ -80,13 +80,14 @@ def counts():
 
 def capture(capture_mode, thread_mode, call):
     """The errors of another thread's call during a capture, and of ending that capture."""
-    stream, earlier = made_by(cuda.cudaStreamCreate), recorded_event()
+    stream, earlier = made_by(cuda.cudaStreamCreateWithFlags, NON_BLOCKING), recorded_event()
     assert cuda.cudaStreamBeginCapture(stream, MODES[capture_mode]) == 0
     captured = recorded_event(stream)
     calls = {
         "query_event": lambda: cuda.cudaEventQuery(earlier),
         "wait_for_event": lambda: cuda.cudaEventSynchronize(earlier),
         "query_stream": lambda: cuda.cudaStreamQuery(None),
+        "pin": lambda: cuda.cudaHostAlloc(byref(c_void_p()), c_size_t(8), 0),
         "query_captured_event": lambda: cuda.cudaEventQuery(captured),
     }
 
@@ -95,6 +96,42 @@ def capture(capture_mode, thread_mode, call):
         return calls[call]()
 
     return [on_another_thread(meddle), cuda.cudaStreamEndCapture(stream, byref(c_void_p()))]
+
+
+def legacy_stream(flags):
+    """For each use of it during a relaxed capture: its error, and that of ending the capture."""
+    stream, event, seen = made_by(cuda.cudaStreamCreateWithFlags, int(flags)), recorded_event(), {}
+    calls = {
+        "ask": lambda: cuda.cudaStreamIsCapturing(None, byref(c_int())),
+        "ask the driver": lambda: cuda.cuStreamIsCapturing(None, byref(c_int())),
+        "query": lambda: cuda.cudaStreamQuery(None),
+        "record": lambda: cuda.cudaEventRecord(event, None),
+        "wait": lambda: cuda.cudaStreamWaitEvent(None, event, 0),
+    }
+    for name, call in calls.items():
+        assert cuda.cudaStreamBeginCapture(stream, MODES["relaxed"]) == 0
+        seen[name] = [call(), cuda.cudaStreamEndCapture(stream, byref(c_void_p()))]
+    return seen
+
+
+def forks():
+    """The errors in a child that is forked before the first use of CUDA, and in one forked after it."""
+
+    def in_child(call):
+        if not (child := os.fork()):
+            os._exit(call())
+        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+    before, event = in_child(lambda: cuda.cudaSetDevice(0)), recorded_event()
+    calls = [
+        lambda: cuda.cudaGetDevice(byref(c_int())),
+        lambda: cuda.cudaEventQuery(event),
+        lambda: cuda.cudaEventRecord(event, None),
+        lambda: cuda.cudaEventDestroy(event),
+        lambda: cuda.cudaMalloc(byref(c_void_p()), c_size_t(8)),
+        lambda: cuda.cudaFreeHost(None),
+    ]
+    return [before, sorted(set(map(in_child, calls))), cuda.cudaEventQuery(event)]
 
 
 def running_ahead():

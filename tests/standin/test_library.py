@@ -14,7 +14,7 @@ from stepwatch.model.hardware import GPUS, find_gpu
 from stepwatch.standin import card_of
 from tests.support.standin import standin_environment
 
-NO_MEMORY = 2
+NO_MEMORY, NOT_INITIALIZED, BARRED_BY_CAPTURE = 2, 3, 906
 NOT_READY, ILLEGAL_ADDRESS, UNSUPPORTED_IN_CAPTURE, CAPTURE_INVALIDATED, CAPTURED_EVENT = (
     600,
     700,
@@ -101,6 +101,7 @@ def test_each_call_is_counted(probe):
         ("global", "global", "query_event", UNSUPPORTED_IN_CAPTURE),
         ("global", "global", "wait_for_event", UNSUPPORTED_IN_CAPTURE),
         ("global", "global", "query_stream", UNSUPPORTED_IN_CAPTURE),
+        ("global", "global", "pin", UNSUPPORTED_IN_CAPTURE),
         ("global", "thread_local", "query_event", 0),
         ("global", "relaxed", "query_event", 0),
         ("thread_local", "global", "query_event", 0),
@@ -109,6 +110,18 @@ def test_each_call_is_counted(probe):
 )
 def test_a_forbidden_call_from_another_thread_ruins_a_capture(probe, capture_mode, thread_mode, call, error):
     assert probe("capture", capture_mode, thread_mode, call) == [error, CAPTURE_INVALIDATED if error else 0]
+
+
+def test_only_a_blocking_streams_capture_bars_the_legacy_stream(probe):
+    assert probe("legacy_stream", "0") == {
+        **{name: [BARRED_BY_CAPTURE, 0] for name in ("ask", "ask the driver")},
+        **{name: [BARRED_BY_CAPTURE, CAPTURE_INVALIDATED] for name in ("query", "record", "wait")},
+    }
+    assert list(probe("legacy_stream", "1").values()) == [[0, 0]] * 5
+
+
+def test_cuda_does_not_survive_a_fork(probe):
+    assert probe("forks") == [0, [NOT_INITIALIZED], 0]
 
 
 def test_the_host_runs_ahead_until_a_fatal_error(probe):

@@ -51,11 +51,13 @@ cudaError_t cudaGetDeviceCount(int* count) {
 }
 
 cudaError_t cudaGetDevice(int* device) {
+  REFUSE_IF_FORKED;
   *device = current_device;
   return cudaSuccess;
 }
 
 cudaError_t cudaSetDevice(int device) {
+  REFUSE_IF_FORKED;
   Lock lock(state_mutex);
   if (!contexts.count(device) && card_of(device) < 0) return fail(cudaErrorInvalidDevice);
   current_device = device;

@@ -42,6 +42,7 @@ cudaError_t cudaEventCreate(cudaEvent_t* handle) {
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* handle, unsigned) { return cudaEventCreate(handle); }
 
 cudaError_t cudaEventDestroy(cudaEvent_t handle) {
+  REFUSE_IF_FORKED;
   Lock lock(state_mutex);
   if (!event_of(handle).held_by_graph) delete &event_of(handle);
   return cudaSuccess;
@@ -65,7 +66,9 @@ cudaError_t cudaEventRecord(cudaEvent_t handle, cudaStream_t stream) {
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t handle, cudaEvent_t awaited, unsigned) {
+  REFUSE_IF_FORKED;
   Lock lock = enter_context();
+  if (cudaError_t error = refuse_if_legacy(handle)) return error;
   Stream& stream = use_stream(handle);
   Event& event = event_of(awaited);
   if (event.capture && event.capture->status != cudaStreamCaptureStatusNone) stream.capture = event.capture;

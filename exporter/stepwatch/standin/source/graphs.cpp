@@ -27,6 +27,22 @@ cudaError_t refuse_if_unsafe() {
   return cudaSuccess;
 }
 
+static bool is_legacy(const void* handle) { return !handle || handle == cudaStreamLegacy; }
+
+// The rule that CUDA's header gives at cudaStreamIsCapturing. No capture mode lifts it.
+static Graph* capture_that_bars(const void* handle) {
+  if (open_captures.empty() || !is_legacy(handle)) return nullptr;
+  for (Stream* stream : used_streams) {
+    if (stream->capture && stream->is_blocking && stream->device == current_device) return stream->capture;
+  }
+  return nullptr;
+}
+
+cudaError_t refuse_if_legacy(const void* handle) {
+  Graph* capture = capture_that_bars(handle);
+  return capture ? invalidate(*capture, cudaErrorStreamCaptureImplicit) : cudaSuccess;
+}
+
 }  // namespace standin
 
 using namespace standin;
@@ -43,7 +59,9 @@ int cuThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
 }
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t handle, cudaStreamCaptureMode mode) {
+  REFUSE_IF_FORKED;
   Lock lock = enter_context();
+  if (is_legacy(handle)) return fail(cudaErrorStreamCaptureUnsupported);
   Stream& stream = use_stream(handle);
   if (stream.capture) return fail(cudaErrorIllegalState);
   stream.capture = new Graph{++captures_begun, mode, std::this_thread::get_id()};
@@ -72,7 +90,9 @@ cudaError_t cudaStreamGetCaptureInfo(cudaStream_t handle, cudaStreamCaptureStatu
                                      const cudaGraphEdgeData**,
 #endif
                                      size_t* dependencies) {
+  REFUSE_IF_FORKED;
   Lock lock = enter_context();
+  if (capture_that_bars(handle)) return fail(cudaErrorStreamCaptureImplicit);  // asking spoils nothing
   Graph* capture = stream_of(handle).capture;
   *status = capture ? capture->status : cudaStreamCaptureStatusNone;
   if (capture && id) *id = capture->id;
@@ -83,6 +103,12 @@ cudaError_t cudaStreamGetCaptureInfo(cudaStream_t handle, cudaStreamCaptureStatu
 
 cudaError_t cudaStreamIsCapturing(cudaStream_t handle, cudaStreamCaptureStatus* status) {
   return cudaStreamGetCaptureInfo(handle, status);
+}
+
+int cuStreamIsCapturing(cudaStream_t handle, cudaStreamCaptureStatus* status) {
+  cudaError_t before = last_error, error = cudaStreamIsCapturing(handle, status);
+  last_error = before;  // only the runtime keeps one
+  return error;
 }
 
 cudaError_t cudaGraphGetNodes(cudaGraph_t graph, cudaGraphNode_t*, size_t* count) {
@@ -103,6 +129,7 @@ cudaError_t cudaGraphInstantiate(cudaGraphExec_t* executable, cudaGraph_t graph,
 cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t handle) {
   Lock lock = enter_context();
   counts.launches++;
+  if (cudaError_t error = refuse_if_legacy(handle)) return error;
   Stream& stream = use_stream(handle);
   if (stream.capture) return invalidate(*stream.capture, cudaErrorStreamCaptureUnsupported);
   if (cudaError_t error = admit(lock, stream)) return error;

@@ -89,6 +89,7 @@ cudaError_t copy(void* to, const void* from, size_t size, cudaMemcpyKind kind, v
 extern "C" {
 
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
+  REFUSE_IF_FORKED;
   Lock lock = enter_context();
   *free = free_bytes(current_device);
   *total = CAPACITY;
@@ -96,6 +97,7 @@ cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
 }
 
 cudaError_t cudaMalloc(void** pointer, size_t size) {
+  REFUSE_IF_FORKED;
   Lock lock = enter_context();
   if (cudaError_t error = refuse_if_unsafe()) return error;
   if (!charge(current_device, size)) return fail(cudaErrorMemoryAllocation);
@@ -106,6 +108,7 @@ cudaError_t cudaMalloc(void** pointer, size_t size) {
 
 // The driver moves managed memory to the host when the card fills, so it is not counted.
 cudaError_t cudaMallocManaged(void** pointer, size_t size, unsigned) {
+  REFUSE_IF_FORKED;
   substituted("managed_memory");
   Lock lock = enter_context();
   return allocate(pinned_blocks, pointer, size);
@@ -120,6 +123,7 @@ cudaError_t cudaMemPrefetchAsync(const void*, size_t, int, cudaStream_t) {
 }
 
 cudaError_t cudaFree(void* pointer) {
+  REFUSE_IF_FORKED;
   if (cudaError_t error = pointer ? synchronise_device() : cudaSuccess) return error;
   Lock lock = enter_context();
   Block block = release(device_blocks, pointer);
@@ -129,7 +133,9 @@ cudaError_t cudaFree(void* pointer) {
 }
 
 cudaError_t cudaHostAlloc(void** pointer, size_t size, unsigned) {
+  REFUSE_IF_FORKED;
   Lock lock = enter_context();
+  if (cudaError_t error = refuse_if_unsafe()) return error;
   counts.host_allocations++;
   return allocate(pinned_blocks, pointer, size);
 }
@@ -149,12 +155,14 @@ cudaError_t cudaGetSymbolAddress(void** pointer, const void* symbol) {
 cudaError_t cudaMemcpyToSymbol(const void*, const void*, size_t, size_t, cudaMemcpyKind) { return cudaSuccess; }
 
 cudaError_t cudaFreeHost(void* pointer) {
+  REFUSE_IF_FORKED;
   Lock lock = enter_context();
   release(pinned_blocks, pointer);
   return cudaSuccess;
 }
 
 cudaError_t cudaHostRegister(void* pointer, size_t size, unsigned) {
+  REFUSE_IF_FORKED;
   Lock lock = enter_context();
   counts.host_allocations++;
   pinned_blocks[(const char*)pointer] = {size, current_device};
@@ -162,6 +170,7 @@ cudaError_t cudaHostRegister(void* pointer, size_t size, unsigned) {
 }
 
 cudaError_t cudaHostUnregister(void* pointer) {
+  REFUSE_IF_FORKED;
   Lock lock = enter_context();
   pinned_blocks.erase((const char*)pointer);
   return cudaSuccess;

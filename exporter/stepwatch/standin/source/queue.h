@@ -38,6 +38,7 @@ struct Stream {
     Operation operation;
   };
   int device;
+  bool is_blocking = false;  // made without cudaStreamNonBlocking, so the legacy stream waits for it
   std::deque<Pending> pending = {};  // operations whose ends are unknown
   std::deque<double> ends = {};      // known ends, which the clock may not have reached
   double free_at = 0;
@@ -58,6 +59,11 @@ void advance();                          // asks blocked operations again
 void submit(Stream& stream, Operation operation);
 cudaError_t admit(Lock& lock, Stream& stream);  // waits for room in the queue
 
+// In graphs.cpp: the errors that a capture gives to calls which it forbids. Each invalidates it.
+cudaError_t refuse_if_unsafe();
+cudaError_t refuse_if_legacy(const void* handle);
+cudaError_t invalidate(Graph& capture, cudaError_t error);
+
 // Lets go of the lock until the time that `ready_at` gives, which may be UNKNOWN at first.
 template <class Time>
 cudaError_t wait_until(Lock& lock, Time ready_at) {
@@ -76,6 +82,7 @@ cudaError_t wait_until(Lock& lock, Time ready_at) {
 // Queues the operation that `make` gives or, during a capture, adds `make` to the graph.
 template <class Make>
 cudaError_t enqueue_node(Lock& lock, const void* handle, Make make) {
+  if (cudaError_t error = refuse_if_legacy(handle)) return error;
   Stream& stream = use_stream(handle);
   if (cudaError_t error = admit(lock, stream)) return error;
   if (stream.capture) {
@@ -94,9 +101,5 @@ cudaError_t enqueue(Lock& lock, const void* handle, Work work) {
 // These two take the lock themselves.
 cudaError_t launch_kernel(const void* handle, double seconds = KERNEL_SECONDS);
 cudaError_t synchronise_device();
-
-// In graphs.cpp: the errors that a capture gives to calls which it forbids. Both invalidate it.
-cudaError_t refuse_if_unsafe();
-cudaError_t invalidate(Graph& capture, cudaError_t error);
 
 }  // namespace standin

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cuda_runtime_api.h>
+#include <pthread.h>
 
 #include <atomic>
 #include <chrono>
@@ -61,9 +62,21 @@ inline Lock enter_context() {
   return lock;
 }
 
+// CUDA does not survive a fork: the child of a process with a context can make no call, not even to free.
+inline bool is_forked = false;
+inline const int fork_handlers = pthread_atfork([] { state_mutex.lock(); }, [] { state_mutex.unlock(); }, [] {
+  is_forked = !contexts.empty();
+  if (is_forked) fatal_error = cudaErrorInitializationError;
+  state_mutex.unlock();
+});
+
 inline char any_handle;  // what handles with no content point at
 
 }  // namespace standin
+
+// For the calls that a fatal error does not already stop.
+#define REFUSE_IF_FORKED \
+  if (standin::is_forked) return standin::fail(cudaErrorInitializationError)
 
 #define SUCCEEDS(name) \
   int name() { return 0; }
