@@ -186,6 +186,20 @@ def test_a_killed_rehearsal_leaves_nothing_behind(user, number, options):
     wait_for(lambda: not processes_with(mark))
 
 
+@pytest.mark.parametrize("depth", [1, 2], ids=["keeper", "worker"])
+def test_nothing_is_left_when_one_of_its_own_processes_is_killed(user, depth):
+    mark = str(user.home / "script")
+    script = f"mkdir closed; touch closed/file; chmod 0 closed; exec sh -c 'sleep 600; :' {mark}"
+    with user.start(*user.rehearse, "--", "sh", "-c", script) as rehearsal:
+        wait_for(lambda: any(line.startswith(b"sh\0-c\0sleep") for line in processes_with(mark)))
+        victim = rehearsal.pid
+        for _ in range(depth):
+            victim = int(subprocess.check_output(["ps", "-o", "pid=", "--ppid", str(victim)]))
+        os.kill(victim, signal.SIGKILL)
+        assert "the process that supervised it was killed" in rehearsal.communicate()[0]
+    wait_for(lambda: not processes_with(mark))
+
+
 def test_without_namespaces_it_refuses_unless_told_to_go_unguarded(user):
     command = "--", "touch", "made"
     with user.start(*NO_NAMESPACES, *user.rehearse, *command) as refused:

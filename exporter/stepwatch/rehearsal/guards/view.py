@@ -22,7 +22,16 @@ _DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
 _DEVICE_LINKS = {"fd": "/proc/self/fd", "ptmx": "pts/ptmx"} | {
     name: f"/proc/self/fd/{number}" for number, name in enumerate(("stdin", "stdout", "stderr"))
 }
-_KERNEL_SETTINGS = ("sys", "sysrq-trigger", "irq", "bus", "fs")  # in /proc, and root's to write
+_KERNEL_SETTINGS = (
+    "sys",
+    "sysrq-trigger",
+    "irq",
+    "bus",
+    "fs",
+    "acpi",
+    "scsi",
+    "driver",
+)  # in /proc, and root's to write
 _USER_DIRECTORIES = ("/var/lib/sss/pipes/nss", "/run/nscd/socket", "/run/nslcd/socket")
 
 
