@@ -220,7 +220,7 @@ def test_over_tcp_with_a_token(make_daemon):
 
 
 def test_the_private_socket_is_tried_only_in_a_folder_of_this_user_alone(folder, monkeypatch):
-    monkeypatch.setattr("tempfile.tempdir", str(folder))
+    monkeypatch.setenv("TMPDIR", str(folder))
     path = private_socket(str(folder))
     os.mkdir(os.path.dirname(path), 0o700)
     assert UnixAddress(path) in transport._default_addresses()

@@ -8,8 +8,11 @@ import time
 
 import pytest
 
-from tests.support.programs import require_module
+from tests.report.conftest import TRAINER
+from tests.support.programs import CONTAINER, STEPWATCH, require_exit_statuses, require_module
 from tests.support.reports import status_of
+from tests.support.scripts import finish, start_script
+from tests.support.torch_jobs import torchrun
 from tests.support.waiting import wait_for
 
 TERM, INT, KILL = signal.SIGTERM, signal.SIGINT, signal.SIGKILL
@@ -21,6 +24,16 @@ ENDINGS = {
     "a caught exit": ("try: sys.exit(2)\nexcept SystemExit: pass", None, 0, "completed", "finished", None),
     "sys.exit(3)": ("sys.exit(3)", None, 3, "failed", "lost", "SystemExit"),
     "raise SystemExit": ("raise SystemExit('no data')", None, 1, "failed", "lost", "SystemExit"),
+    "exit(4)": ("exit(4)", None, 4, "failed", "lost", "SystemExit"),
+    "raise SystemExit(0)": ("raise SystemExit(0)", None, 0, "completed", "finished", None),
+    "a caught exit and a raised one": (
+        "try: sys.exit(0)\nexcept SystemExit: pass\nraise SystemExit(5)",
+        None,
+        5,
+        "failed",
+        "lost",
+        "SystemExit",
+    ),
     "an error": ("{}['key']", None, 1, "failed", "lost", "KeyError"),
     "a logged error": (
         "try: 1 / 0\nexcept Exception: sys.exit(1)",
@@ -56,6 +69,7 @@ ENDINGS = {
         "terminated",
         None,
     ),
+    "a crash": ("pause()", signal.SIGSEGV, -signal.SIGSEGV, "lost", "lost", None),
     "kill -9": ("pause()", KILL, -KILL, "lost", "lost", None),
 }
 
@@ -68,6 +82,7 @@ def only_rank(document):
 
 @pytest.mark.parametrize("name", ENDINGS)
 def test_the_report_and_a_daemon_agree_on(name, user, daemon):
+    require_exit_statuses()
     source, number, status, outcome, state, error = ENDINGS[name]
     script = user.script(f"train()\n{source}")
     process = user.start(script, "--quiet", STEPWATCH_ADDRESS=daemon.address)
@@ -87,6 +102,56 @@ def test_the_report_and_a_daemon_agree_on(name, user, daemon):
         rank = only_rank(document)
         assert (rank["state"], rank["error"], rank["steps"]) == (state, error, 10)
         assert state == "lost" or not document["findings"]
+
+
+@pytest.mark.parametrize(
+    ("source", "outcome", "state"),
+    [
+        ("", "completed", "finished"),
+        ("sys.exit(3)", "failed", "lost"),
+        ("raise SystemExit(3)", "unknown", "ended"),
+    ],
+)
+def test_with_nobody_outside_a_status_that_python_hides_is_unknown(source, outcome, state, user):
+    command = [*CONTAINER, STEPWATCH, "run", "--", *user.script(f"train()\n{source}")]
+    summary = subprocess.run(command, env=user.env, cwd=user.folder, capture_output=True, text=True).stderr
+    report = user.report()
+    assert (report["run"]["outcome"], only_rank(report)["state"]) == (outcome, state)
+    assert ("exit status is not known" in summary) == (outcome == "unknown")
+
+
+@pytest.mark.parametrize(
+    ("source", "number", "state"), [("pause()", TERM, "terminated"), ("raise SystemExit(3)", None, "lost")]
+)
+def test_a_daemon_asks_the_kernel_about_a_rank_that_has_no_monitor(source, number, state, daemon):
+    require_exit_statuses()
+    script = start_script(f"{TRAINER}train()\n{source}", daemon.address)
+    daemon.wait_until("steps_total", 10)
+    if number:
+        script.send_signal(number)
+    daemon.wait_until("rank_up", 0)
+    finish(script, -number if number else 3)
+    assert only_rank(status_of(daemon))["state"] == state
+
+
+def test_torchrun_as_process_1_speaks_for_its_ranks(user):
+    require_module("torch")
+    script = user.script("train(); print(flush=True); time.sleep(300)")[1]
+    command = [*CONTAINER, STEPWATCH, "run", "--quiet", "--", *torchrun(2), script]
+    with subprocess.Popen(command, env=user.env, cwd=user.folder, stdout=subprocess.PIPE) as container:
+        try:
+            wait_for(lambda: len(list(user.runs.glob("*/rank-*"))) == 2, 120)
+        finally:
+            os.kill(int(subprocess.check_output(["ps", "-o", "pid=", "--ppid", str(container.pid)])), TERM)
+    [job] = user.report()["jobs"]
+    assert [(rank["state"], rank["signal"]) for rank in job["ranks"]] == [("terminated", "SIGTERM")] * 2
+
+
+def test_a_shell_scripts_exit_code_is_recorded(user):
+    require_exit_statuses()
+    user.stepwatch("run", "--", "sh", "-c", '"$@"; exit 6', "sh", *user.script("train()"), code=6)
+    wait_for(lambda: user.report()["run"]["exit_code"] == 6, describe=user.report)
+    assert user.report()["run"]["outcome"] == "failed"
 
 
 def test_the_scripts_handlers_stay_its_own_and_one_that_trains_on_completes(user):
@@ -144,11 +209,10 @@ def test_a_script_that_trains_on_after_sigterm_until_it_is_killed_is_terminated(
     is_first_process, user, daemon
 ):
     """As in an eviction. The kernel drops the signal for the first process of a container."""
-    container = ["unshare", "--user", "--map-root-user", "--pid", "--fork", "--mount-proc", "--kill-child"]
     handler = "" if is_first_process else HANDLER.format("None")
     script = user.script(f"{handler}train(); print(flush=True)\nwhile True: train()")
     process = user.start(
-        [*container * is_first_process, *script], "--quiet", STEPWATCH_ADDRESS=daemon.address
+        [*CONTAINER * is_first_process, *script], "--quiet", STEPWATCH_ADDRESS=daemon.address
     )
     process.stdout.readline()
     children = ["ps", "-o", "pid=", "--ppid", str(process.pid)]

@@ -23,10 +23,8 @@ CASES = {
     "worker_stuck": (3, "stall", 1, "read_for_ever", "waits for loader worker"),
     "peers_time_out": (2, "hang", 1, "read_for_ever", "in data, after step 16"),
     "tensor_and_pipeline": (4, "stall", 1, "read_for_ever", "Rank 2 waits for rank 0 in recv"),
-    "worker_crashes": (2, "rank_lost", 1, "worker_crashes", "killed by SIGBUS"),
     "worker_raises": (2, "rank_lost", 1, "worker_raises", "ValueError: row 16 is <not> a picture"),
     "raises_in_forward": (2, "rank_lost", 1, "forward", "RuntimeError, in forward, after step 8"),
-    "crashes": (2, "rank_lost", 1, "crashes", "It was killed by SIGSEGV"),
 }
 OTHERS = {
     "gathers_more": 3,
@@ -34,6 +32,8 @@ OTHERS = {
     "holds_the_gil": 2,
     "groups_in_another_order": 2,
     "is_killed": 2,
+    "crashes": 2,
+    "worker_crashes": 2,
 }
 
 
@@ -65,6 +65,18 @@ def test_the_rank_and_its_line_are_named(trial, view, job):
     _, cause, rank, mark, words = CASES[job]
     first, *rest = view(trial, job, [cause])
     assert (first["rank"], own_line(first)) == (rank, line_of(mark)), first
+    assert words in first["evidence"]
+    assert all(each["follows_another"] for each in rest), rest
+
+
+@views
+@pytest.mark.parametrize(
+    ("job", "words"),
+    [("crashes", "It was killed by SIGSEGV"), ("worker_crashes", "worker was killed by SIGBUS")],
+)
+def test_a_crash_has_its_rank_and_signal_and_no_guessed_line(trial, view, job, words):
+    first, *rest = view(trial, job, ["rank_lost"])
+    assert (first["rank"], first["stack"]) == (1, None), first
     assert words in first["evidence"]
     assert all(each["follows_another"] for each in rest), rest
 

@@ -160,7 +160,7 @@ def tensor_and_pipeline():
 
 def worker_crashes():
     def map_shared_memory():
-        os.kill(os.getpid(), signal.SIGBUS)  # at: worker_crashes
+        os.kill(os.getpid(), signal.SIGBUS)
 
     join()
     Trainer().train(2 * STEPS, map_shared_memory, workers=1)
@@ -181,7 +181,7 @@ def raises_in_forward():
 
 def crashes():
     def decode():
-        ctypes.string_at(0)  # at: crashes
+        ctypes.string_at(0)
 
     join()
     Trainer().train(2 * STEPS, decode)

@@ -1,5 +1,6 @@
 import importlib.util
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -8,6 +9,8 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 STEPWATCH = str(Path(sys.executable).with_name("stepwatch"))
+# Its command is process 1.
+CONTAINER = ["unshare", "--user", "--map-root-user", "--pid", "--fork", "--mount-proc", "--kill-child"]
 
 
 def missing(reason):
@@ -20,6 +23,11 @@ def missing(reason):
 def require_program(name):
     folders = [str(Path(sys.executable).parent), str(ROOT / ".tools/bin"), os.environ["PATH"]]
     return shutil.which(name, path=os.pathsep.join(folders)) or missing(f"{name} is not installed")
+
+
+def require_exit_statuses():
+    if tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) < (6, 16):
+        missing("before Linux 6.16, a socket does not tell how its process ended")
 
 
 def require_module(name):

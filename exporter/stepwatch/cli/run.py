@@ -11,6 +11,7 @@ from stepwatch.client.notices import warn_once
 from stepwatch.launch.command_line import isolating_flag
 from stepwatch.launch.environment import INJECTED_FOLDER, job_name, watched_environment
 from stepwatch.launch.finish import FILE_VARIABLE
+from stepwatch.launch.monitor import start_monitor
 from stepwatch.launch.process import CannotStartError, inherited_environment, replace_with
 from stepwatch.launch.recording import VARIABLES, start_recording
 from stepwatch.runs import folders
@@ -53,9 +54,8 @@ def command(
         compileall.compile_dir(INJECTED_FOLDER, quiet=2)  # or each Python that may not cache it would do so
         name = job or job_name(env, words)
         recording = {} if no_record else start_recording(env, words, name, folder, quiet)
-        env = watched_environment(
-            {key: env[key] for key in env if key not in VARIABLES} | recording, words, job
-        )
+        kept = {key: env[key] for key in env if key not in VARIABLES}
+        env = watched_environment(kept | recording | start_monitor(env, recording), words, job)
         if flag := isolating_flag(words):
             warn_once("run", f"Python started with {flag} is watched only if it calls stepwatch.instrument()")
     try:

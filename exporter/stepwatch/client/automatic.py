@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from types import ModuleType
 
-from stepwatch.client.ending import watch_exit
+from stepwatch.client.exit import torchrun
 from stepwatch.client.faults import is_from_signal
 from stepwatch.client.identity import is_disabled
 from stepwatch.client.import_hooks import when_imported
 from stepwatch.client.notices import warn_once
+from stepwatch.client.session import watch_process
 
 
 class _Switch:
@@ -23,7 +24,8 @@ def instrument(job: str | None = None) -> None:
     _Switch.job = job or _Switch.job
     if not _Switch.is_on and not is_disabled():
         _Switch.is_on = True
-        watch_exit()
+        watch_process()
+        when_imported(torchrun.MODULE, torchrun.watch_launches)
         when_imported("torch", _install)
 
 

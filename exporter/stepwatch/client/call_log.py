@@ -35,9 +35,9 @@ class GroupLog:
             keys.update(members=self.ranges, calls=_runs(reached, issued - (unreached or 0), most_runs))
         return keys
 
-    def last_words(self) -> bytes:
+    def last_heartbeat(self) -> bytes:
         """A heartbeat with the newest call alone."""
-        return _last_words(self, self.calls[-1]) % (self.issued, self.issued)
+        return _last_heartbeat(self, self.calls[-1]) % (self.issued, self.issued)
 
 
 class Link:
@@ -102,7 +102,7 @@ def _runs(calls: list[Call], last_number: int, most: int) -> list[dict[str, Any]
 
 
 @functools.lru_cache(maxsize=256)
-def _last_words(group: GroupLog, call: Call) -> bytes:
+def _last_heartbeat(group: GroupLog, call: Call) -> bytes:
     """With a gap for the count, and one for the call's number."""
     keys = {"group": group.name, "size": group.size, "members": group.ranges}
     run = {key: value for key, value in _runs([call], 1, 1)[0].items() if key != "number"}

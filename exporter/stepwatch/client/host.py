@@ -12,6 +12,7 @@ from functools import cached_property
 from pathlib import Path
 
 from stepwatch.client import cgroup
+from stepwatch.client.descriptors import kernel_file
 
 PROC, SHARED_MEMORY = Path("/proc"), "/dev/shm"
 COUNTING_SHARE = 0.003  # of a core. To count a worker's shared pages, the kernel walks through all of them.
@@ -124,23 +125,13 @@ def _shared_memory() -> dict[str, float]:
     return {}
 
 
-def _text(file: Path) -> str:
-    """In few system calls, as after each the thread must win the interpreter back."""
-    try:
-        descriptor = os.open(file, os.O_RDONLY)
-        try:
-            return os.read(descriptor, 16384).decode("latin-1")
-        finally:
-            os.close(descriptor)
-    except OSError:
-        return ""
-
-
 def _numbers(file: Path) -> list[int]:
     """Nothing for `max` or -1, which mean no limit."""
-    words = _text(file).split()
+    words = kernel_file(file).split()
     return list(map(int, words)) if all(map(str.isdecimal, words)) else []
 
 
 def _figures(file: Path) -> dict[str, int]:
-    return {name: int(number) * (1024 if unit else 1) for name, number, unit in _FIGURE.findall(_text(file))}
+    return {
+        name: int(number) * (1024 if unit else 1) for name, number, unit in _FIGURE.findall(kernel_file(file))
+    }

@@ -9,15 +9,16 @@ from __future__ import annotations
 import contextlib
 import os
 import queue
-import threading
 import time
 from collections.abc import Mapping
 
+from stepwatch.client.descriptors import Descriptor
 from stepwatch.client.history import History, Line
 from stepwatch.client.identity import is_first_on_node
 from stepwatch.client.notices import warn_once
 from stepwatch.client.record import StepRecord
 from stepwatch.client.suspension import SuspensionWatcher
+from stepwatch.client.threads import Thread, stay_unlisted
 from stepwatch.runs import format
 from stepwatch.wire.limits import VERSION, WARM_UP_STEPS
 from stepwatch.wire.lines import encode
@@ -41,11 +42,12 @@ class Recorder:
         self._handed_at = self._waiting_lines = 0.0
         self._batches: queue.SimpleQueue[list[Line]] = queue.SimpleQueue()
         self._header: dict[str, object] | None = None
+        self._file: Descriptor | None = None
         self._retry_at: float | None = None
         self._busy_since: float | None = None
         self._has_given_up = False
         self._suspensions = SuspensionWatcher()
-        self._thread = threading.Thread(target=self._run, name="stepwatch-record", daemon=True)
+        self._thread = Thread(self._run)
 
     def start(self) -> None:
         self._thread.start()
@@ -85,10 +87,13 @@ class Recorder:
         self._hand_over()
 
     def join(self, seconds: float) -> None:
-        if self._thread.is_alive():
-            self._thread.join(seconds)
-        if self._thread.is_alive():
+        if not self._thread.join(seconds):
             self._complain("the disk does not answer")
+
+    def abandon(self) -> None:
+        file, self._file = self._file, None
+        if file is not None:
+            file.close()
 
     def _end_line(self) -> None:
         if not self._sum.is_empty:
@@ -130,6 +135,8 @@ class Recorder:
                 self._has_given_up = is_last = True
                 self._complain(repr(error))
             self._busy_since = None
+            stay_unlisted()
+        self.abandon()
 
     def _write(self, lines: list[Line], is_last: bool) -> None:
         history = self._history
@@ -146,17 +153,20 @@ class Recorder:
             self._replace(encode({**self._header, **merging}) + b"".join(line.data for line in history.lines))
             self._retry_at = None
         else:
-            format.append(self.path, b"".join(line.data for line in lines))
+            if self._file is None or not self._file.is_open:
+                self._file = Descriptor.of_file(self.path, os.O_WRONLY | os.O_APPEND)
+            self._file.write_through(b"".join(line.data for line in lines))
 
     def _replace(self, data: bytes) -> None:
         draft = f"{self.path}.new"
+        self.abandon()
         try:
-            with open(draft, "wb", opener=format.private) as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
+            self._file = Descriptor.of_file(draft, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_TRUNC)
+            self._file.write_through(data)
+            os.fsync(self._file.fileno())
             os.replace(draft, self.path)
         except OSError:
+            self.abandon()
             with contextlib.suppress(OSError):
                 os.unlink(draft)
             raise

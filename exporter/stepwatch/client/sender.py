@@ -10,31 +10,29 @@ from __future__ import annotations
 import contextlib
 import os
 import random
-import signal
-import socket
-import threading
+import select
 import time
 from collections import deque
 from collections.abc import Callable
 
+from stepwatch.client.descriptors import Descriptor
+from stepwatch.client.exit.monitor_link import MonitorLink
 from stepwatch.client.identity import is_first_on_node
 from stepwatch.client.notices import QUIET_VARIABLE, warn_once
 from stepwatch.client.record import StepRecord
 from stepwatch.client.recorder import Recorder
+from stepwatch.client.threads import Thread, stay_unlisted
 from stepwatch.client.transport import Dialler, Listener
-from stepwatch.client.witness import Witness
 from stepwatch.wire.limits import VERSION
 from stepwatch.wire.lines import encode
 
 TICK_SECONDS = 0.2
 HEARTBEAT_SECONDS = 1.0
-RECONNECT_SECONDS = 0.5
-REFUSED_SECONDS = 10.0
+RECONNECT_SECONDS, MOST_RECONNECT_SECONDS = 0.5, 10.0  # the wait doubles with each failure
 FLUSH_SECONDS = 1.0
 MAX_QUEUE = 1024
 MAX_BACKLOG = 16
 RECENT_SECONDS = 5.0  # older records would misrepresent the daemon's window, so they go as totals
-_NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
 
 
 class Sender:
@@ -45,7 +43,7 @@ class Sender:
         tick: Callable[[], None],
         heartbeat: Callable[[], dict[str, object]],
         recorder: Recorder | None,
-        witness: Witness,
+        monitor: MonitorLink,
     ) -> None:
         self.identity = identity  # replace it, and the daemon gets a new hello
         self._transport = transport
@@ -53,21 +51,23 @@ class Sender:
         self._heartbeat = heartbeat
         self._due_heartbeat: dict[str, object] | None = None
         self._recorder = recorder
-        self._witness = witness
+        self._monitor = monitor
         self._queue: deque[StepRecord] = deque()
         self._messages: deque[dict[str, object]] = deque(maxlen=256)
         self._backlog: list[StepRecord] = []
         self._totals = StepRecord()
-        self._socket: socket.socket | None = None
+        self._socket: Descriptor | None = None
         self._unsent = b""
-        self._has_said_goodbye = False
+        self._has_said_bye = False
         self._announced: dict[str, object] | None = None
         self._started_at = time.monotonic()
-        self._next_connect = self._next_heartbeat = 0.0
-        self._farewell: dict[str, object] | None = None
+        self._next_connect = self._next_heartbeat = self._connected_at = 0.0
+        self._reconnect_seconds, self._jitter = RECONNECT_SECONDS, random.Random()
+        self._stays_connected = False
+        self._bye: dict[str, object] | None = None
         # Not an Event: before Python 3.11 its timeout follows the wall clock, which may step back.
-        self._wake_reader, self._wake_writer = socket.socketpair()
-        self._thread = threading.Thread(target=self._run, name="stepwatch", daemon=True)
+        self._wake_reader, self._wake_writer = map(Descriptor, os.pipe())
+        self._thread = Thread(self._run)
 
     def start(self) -> None:
         self._thread.start()
@@ -85,66 +85,74 @@ class Sender:
         """For messages that a later one supersedes."""
         self._messages.append(message)
 
-    def close(self, keys: dict[str, object]) -> None:
-        self._farewell = {"type": "bye", **keys}
-        with contextlib.suppress(OSError):
-            self._wake_writer.send(b"!", _NO_SIGPIPE)
+    def close(self, keys: dict[str, object], stays_connected: bool = False) -> None:
+        """It stays connected until the process ends, for whoever can tell its exit status from outside."""
+        self._stays_connected, self._bye = stays_connected, {"type": "bye", **keys}
+        self._wake_writer.close()
 
     def join(self) -> None:
-        if self._thread is threading.current_thread():
-            return
         deadline = time.monotonic() + FLUSH_SECONDS * 2
-        if self._thread.is_alive():
-            self._thread.join(FLUSH_SECONDS * 2)
+        self._thread.join(FLUSH_SECONDS * 2)
         if self._recorder is not None:
-            self._recorder.join(max(0.0, deadline - time.monotonic()))
+            self._recorder.join(deadline - time.monotonic())
 
     def abandon(self) -> None:
         """In a forked child: its copy of the socket must not keep a dead parent's connection open."""
         self._disconnect()
         self._transport.close(owner=False)
+        self._wake_reader.close()
+        self._wake_writer.close()
+        if self._recorder is not None:
+            self._recorder.abandon()
 
     def _run(self) -> None:
-        # A signal that the script has blocked, or that should interrupt its sleep, must not land here.
-        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-        jitter = random.Random()
         try:
             if self._recorder is not None:
                 self._recorder.start()
-            while self._farewell is None:
+            while self._bye is None:
                 self._tick()
                 self._exchange()
-                self._witness.attend(self._socket)
+                self._monitor.attend(self._socket)
+                stay_unlisted()
                 # Each tick samples the stack, and an even pace would keep meeting one part of the step.
-                self._wake_reader.settimeout(TICK_SECONDS * jitter.uniform(0.6, 1.2))
-                with contextlib.suppress(socket.timeout):
-                    self._wake_reader.recv(1)
-            self._witness.dismiss()
+                self._sleep(TICK_SECONDS * self._jitter.uniform(0.6, 1.2))
+            if not self._stays_connected:
+                self._monitor.dismiss()
             if self._recorder is not None:
                 self._gather(time.monotonic())
-                self._recorder.close(self._farewell)
-            self._flush(self._farewell)
+                self._recorder.close(self._bye)
+            self._flush(self._bye)
+            self._monitor.attend(self._socket)
         except Exception as error:
+            self._stays_connected = False
             warn_once("sender", f"reporting stopped after an internal error: {error!r}")
         finally:
-            self._witness.dismiss()
-            self._disconnect()
+            if not self._stays_connected:
+                self._monitor.dismiss()
+                self._disconnect()
             self._transport.close(owner=True)
             self._wake_reader.close()
-            self._wake_writer.close()
 
-    def _exchange(self, farewell: dict[str, object] | None = None) -> None:
+    def _sleep(self, seconds: float) -> None:
+        """Until `close` closes the pipe's other end. If the script has done so, the end waits for a tick."""
+        waking = select.poll()
+        with contextlib.suppress(OSError):
+            if self._wake_writer.is_open or self._bye is not None:
+                waking.register(self._wake_reader, select.POLLIN)
+        waking.poll(seconds * 1000)
+
+    def _exchange(self, bye: dict[str, object] | None = None) -> None:
         now = time.monotonic()
         self._check_connection()
         self._gather(now)
-        if not farewell:
+        if not bye:
             self._beat(now)
-        if self._socket is None and (farewell or now >= self._next_connect):
+        if self._socket is None and (bye or now >= self._next_connect):
             self._connect()
         self._write()
-        if self._socket is not None and not self._unsent and not self._has_said_goodbye:
-            self._has_said_goodbye = farewell is not None
-            self._unsent = b"".join(map(encode, self._outgoing(now, farewell)))
+        if self._socket is not None and not self._unsent and not self._has_said_bye:
+            self._has_said_bye = bye is not None
+            self._unsent = b"".join(map(encode, self._outgoing(now, bye)))
             self._write()
 
     def _beat(self, now: float) -> None:
@@ -156,13 +164,13 @@ class Sender:
         if self._recorder is not None:
             self._recorder.flush()
 
-    def _flush(self, farewell: dict[str, object]) -> None:
+    def _flush(self, bye: dict[str, object]) -> None:
         started, has_redialled = time.monotonic(), False
         while time.monotonic() < started + FLUSH_SECONDS:
-            self._exchange(farewell)
+            self._exchange(bye)
             if self._socket is None and not self._transport.waits_for_daemon:
                 return
-            if self._has_said_goodbye and not self._unsent:
+            if self._has_said_bye and not self._unsent:
                 return
             if self._unsent and not has_redialled and time.monotonic() > started + TICK_SECONDS:
                 # A daemon that is not reading has filled this socket. A new one has room for the totals.
@@ -188,7 +196,7 @@ class Sender:
                     backlog[index - index % size].merge(record)
             self._backlog = backlog[::size]
 
-    def _outgoing(self, now: float, farewell: dict[str, object] | None) -> list[dict[str, object]]:
+    def _outgoing(self, now: float, bye: dict[str, object] | None) -> list[dict[str, object]]:
         messages: list[dict[str, object]] = []
         if self._announced is not self.identity:
             self._announced = self.identity
@@ -207,8 +215,8 @@ class Sender:
             self._totals.merge(record)
         self._backlog = []
         messages.extend(self._messages.popleft() for _ in range(len(self._messages)))
-        if farewell:
-            messages.append(farewell)
+        if bye:
+            messages.append(bye)
         elif self._due_heartbeat:
             messages.append(self._due_heartbeat)
             self._due_heartbeat = None
@@ -216,10 +224,12 @@ class Sender:
 
     def _connect(self) -> None:
         self._socket = self._transport.open()
-        if self._socket is not None:
-            self._socket.setblocking(False)
-        elif not self._transport.waits_for_daemon:
-            self._next_connect = time.monotonic() + RECONNECT_SECONDS
+        self._connected_at = time.monotonic()
+        if self._socket is None and not self._transport.waits_for_daemon:
+            if self._transport.is_local:  # asking for a socket that nobody listens on bothers nobody
+                self._next_connect = time.monotonic() + RECONNECT_SECONDS
+            else:
+                self._back_off()
             # A recorded run needs no daemon, so only one that was asked for is missed.
             # Nor is one missed by a job that its cluster watches unasked.
             is_missed = self._transport.is_named if self._recorder else not os.environ.get(QUIET_VARIABLE)
@@ -234,27 +244,38 @@ class Sender:
         if self._socket is None:
             return
         try:
-            refusal = self._socket.recv(1024)
+            refusal = os.read(self._socket.fileno(), 1024)
         except BlockingIOError:
             return
         except OSError:
             refusal = b""
         if refusal:
-            self._next_connect = time.monotonic() + REFUSED_SECONDS
+            self._connected_at, self._reconnect_seconds = time.monotonic(), MOST_RECONNECT_SECONDS
             warn_once("refused", f"the daemon refused this rank: {refusal.strip()!r}")
-        self._disconnect()
+        self._lose_connection()
 
     def _write(self) -> None:
         try:
             while self._unsent and self._socket is not None:
-                self._unsent = self._unsent[self._socket.send(self._unsent, _NO_SIGPIPE) :]
+                self._unsent = self._unsent[os.write(self._socket.fileno(), self._unsent) :]
         except BlockingIOError:
             pass
         except OSError:
-            self._disconnect()
+            self._lose_connection()
+
+    def _lose_connection(self) -> None:
+        """After one that has lasted, it dials again at once."""
+        self._disconnect()
+        if time.monotonic() - self._connected_at > MOST_RECONNECT_SECONDS:
+            self._reconnect_seconds = RECONNECT_SECONDS
+        elif not self._transport.waits_for_daemon:
+            self._back_off()
+
+    def _back_off(self) -> None:
+        self._next_connect = time.monotonic() + self._reconnect_seconds * self._jitter.uniform(0.8, 1)
+        self._reconnect_seconds = min(2 * self._reconnect_seconds, MOST_RECONNECT_SECONDS)
 
     def _disconnect(self) -> None:
         if self._socket is not None:
-            with contextlib.suppress(OSError):
-                self._socket.close()
-        self._socket, self._announced, self._unsent, self._has_said_goodbye = None, None, b"", False
+            self._socket.close()
+        self._socket, self._announced, self._unsent, self._has_said_bye = None, None, b"", False

@@ -9,8 +9,12 @@ import threading
 import time
 from collections.abc import Callable
 
+from stepwatch.client.cgroup import OomKills, oom_file
 from stepwatch.client.clock import HOST, DeviceError, Mark
-from stepwatch.client.ending import farewell, final_error, place_of, watch_exit
+from stepwatch.client.exit import signals
+from stepwatch.client.exit.bye import bye_keys, place_of
+from stepwatch.client.exit.monitor_link import MonitorLink
+from stepwatch.client.exit.status import Exit, final_exit, watch_exit
 from stepwatch.client.faults import is_from_signal, optional
 from stepwatch.client.host import HostReader
 from stepwatch.client.idleness import is_idle
@@ -19,16 +23,24 @@ from stepwatch.client.progress import DeviceProgress
 from stepwatch.client.record import StepRecord
 from stepwatch.client.recorder import Recorder
 from stepwatch.client.sender import Sender
-from stepwatch.client.termination import TerminationWatcher
+from stepwatch.client.threads import hide_threads
 from stepwatch.client.timeline import Timeline
 from stepwatch.client.transport import choose_transport
 from stepwatch.client.whereabouts import Whereabouts
-from stepwatch.client.witness import Witness
 from stepwatch.runs.format import FOLDER_VARIABLE
 from stepwatch.wire.limits import MAX_CALLS, STANDSTILL_SECONDS
 
 STILL_SECONDS = 0.8  # after which the background thread asks the device how far it has come
 CALLS_IN_A_BYE = 3
+
+
+def watch_process() -> None:
+    """What must be in place before the script imports these functions by name, or sets its handlers."""
+    hide_threads()
+    with optional("the exit code"):
+        watch_exit()
+    with optional("handled signals"):
+        signals.watch_handlers()
 
 
 class Session:
@@ -50,10 +62,10 @@ class Session:
         self._is_idle, self._idle_seconds, self._ticked_at = False, 0.0, time.monotonic()
         folder = os.environ.get(FOLDER_VARIABLE)
         recorder = Recorder(os.path.abspath(folder), identity) if folder else None
-        self._termination = TerminationWatcher()
-        self.witness = Witness(recorder.path if recorder else None)
+        self._signals, self._oom_kills = signals.HandledSignals(), OomKills(oom_file())
+        self.monitor = MonitorLink(recorder.path if recorder else None, self._oom_kills.file)
         transport = choose_transport(address, identity["rank"])
-        self.sender = Sender(transport, identity, self._tick, self._heartbeat, recorder, self.witness)
+        self.sender = Sender(transport, identity, self._tick, self._heartbeat, recorder, self.monitor)
         timeline.submit = self._submit
 
     def start(self) -> None:
@@ -62,11 +74,9 @@ class Session:
         if multiprocessing := sys.modules.get("multiprocessing.util"):
             # Its forked workers end without running exit handlers.
             multiprocessing.Finalize(None, self._close_at_exit, exitpriority=0)
-        watch_exit()
-        with optional():
-            self._termination.install()
-        with optional():
-            self.witness.install()
+        watch_process()
+        with optional("handled signals"):
+            signals.watch_dropped_sigterm()
         self.sender.start()
 
     def announce(self, **keys: object) -> None:
@@ -93,40 +103,37 @@ class Session:
         if isinstance(error, DeviceError):
             # It cannot wait for the exit, as NCCL's watchdog aborts the process when it meets the same error.
             self.timeline.report_counts()
-            self.sender.close(self._farewell(error.__cause__, None))
+            self.sender.close(self._bye(Exit(error.__cause__), None))
             self.sender.join()
         else:
-            self.sender.close({})
+            self.sender.close(bye_keys(Exit(is_known=False)))
 
-    def close(self, error: BaseException | None = None) -> None:
+    def close(self, exit: Exit) -> None:
         try:
             if self.is_active:
-                self.before_close(error)
+                self.before_close(exit.error)
                 self.timeline.finish()
                 self.is_active = False
-                self.sender.close(
-                    self._farewell(error, self._termination.handled_signal(self.timeline.steps))
-                )
+                bye = self._bye(exit, self._signals.ending_signal(self.timeline.steps))
+                self.sender.close(bye, stays_connected="exit_unknown" in bye)
         except Exception as fault:
             self.fail(fault)
         self.sender.join()
 
-    def _farewell(self, error: BaseException | None, handled_signal: str | None) -> dict[str, object]:
-        keys = {**farewell(error, handled_signal), **self.whereabouts_keys(None, CALLS_IN_A_BYE)}
-        if error is not None and "error" in keys:
-            self.whereabouts.workers.read()
-            keys.update(place_of(error, self.phase_of_error(error), self.whereabouts.workers.crash))
-            keys["oom_kills"] = self.witness.recent_oom_kills() or None
+    def _bye(self, exit: Exit, handled_signal: str | None) -> dict[str, object]:
+        keys = {**bye_keys(exit, handled_signal), **self.whereabouts_keys(None, CALLS_IN_A_BYE)}
+        if exit.error is not None and "error" in keys:
+            keys.update(place_of(exit.error, self.phase_of_error(exit.error)))
+            keys["oom_kills"] = self._oom_kills.recent() or None
         return keys
 
     def _close_at_exit(self) -> None:
-        self.close(final_error())
+        self.close(final_exit())
 
     def _abandon(self) -> None:
         self.is_active = False
         self.sender.abandon()
-        self._termination.abandon()
-        self.witness.abandon()
+        self.monitor.close()
         self.whereabouts.workers.close()
 
     def _submit(self, record: StepRecord) -> None:
@@ -144,7 +151,7 @@ class Session:
         self._progress = None
         if not self.is_active:
             return
-        self._termination.handled_signal(timeline.steps)
+        self._signals.ending_signal(timeline.steps)
         self._is_idle = self._host_moved_at < now and is_idle(self.training_thread())
         if self._is_idle:
             self._idle_seconds += now - self._ticked_at
@@ -170,11 +177,11 @@ class Session:
         if progress is not None:
             phase = progress.phase or "other"
             keys["device"] = {"phase": phase, "steps_behind": progress.steps_behind, "busy": progress.is_busy}
-        keys["signal"] = "SIGTERM" if self._termination.is_in_grace else None
+        keys["signal"] = "SIGTERM" if signals.is_in_grace() else None
         keys["profile"] = self.whereabouts.profile()
         if keys["profile"]:  # a long record keeps only heartbeats that have one
             keys["host"] = self._host.read(self.training_thread(), self.whereabouts.workers.pids)
-        self.witness.recent_oom_kills()
+        self._oom_kills.recent()
         is_still = still > STANDSTILL_SECONDS and not self._is_idle
         keys.update(self.whereabouts_keys(progress, MAX_CALLS if is_still else 0))
         for more in self.heartbeat_keys:

@@ -24,17 +24,18 @@ Site = Optional[Frame]  # noqa: UP045
 MAX_DEPTH = 256
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _OURS = tuple(os.path.join(_PACKAGE, name, "") for name in ("client", "rehearsal/inside"))
-_PRINTED_FRAME = re.compile(r'^ +File "(.*)", line (\d{1,9}),? in (.+)$', re.MULTILINE)
+_PRINTED_FRAME = re.compile(r'^ +File "(.*)", line (\d{1,9}), in (.+)$', re.MULTILINE)
 _call = methodcaller("__call__")
+_all_frames = sys._current_frames  # before it is wrapped, as no Python code may run around it
 
 
 def current_stacks(threads: Iterable[int] = (), but: Container[int | None] = ()) -> dict[int, Stack]:
     """By default of all threads. The frames are let go at once, as they hold the script's tensors."""
     if sys.version_info < (3, 11, 9) and gc.isenabled():
         # A collection inside that call can deadlock. No other thread runs between these three.
-        frames = list(map(_call, (gc.disable, sys._current_frames, gc.enable)))[1]
+        frames = list(map(_call, (gc.disable, _all_frames, gc.enable)))[1]
     else:
-        frames = sys._current_frames()
+        frames = _all_frames()
     try:
         return {key: _stack_of(frames[key]) for key in threads or frames if key in frames and key not in but}
     finally:
@@ -57,7 +58,7 @@ def stack_of_error(trace: TracebackType | None) -> Stack:
 
 
 def printed_frames(text: str) -> Stack:
-    """Of a traceback or of faulthandler's dump, in the order of the text."""
+    """Of a traceback."""
     return without_ours((file, int(line), name) for file, line, name in _PRINTED_FRAME.findall(text))
 
 

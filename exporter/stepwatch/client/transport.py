@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 import os
 import socket
-import tempfile
+from typing import Any
 
+from stepwatch.client.descriptors import Descriptor
 from stepwatch.wire.address import (
     SYSTEM_SOCKET,
     Address,
@@ -26,18 +27,19 @@ class Dialler:
     def __init__(self, address: Address | None) -> None:
         self._address = address
         self.is_named = address is not None
+        self.is_local = address is None or isinstance(address, UnixAddress)
 
     def __str__(self) -> str:
         return str(self._address or UnixAddress(SYSTEM_SOCKET))
 
-    def open(self) -> socket.socket | None:
+    def open(self) -> Descriptor | None:
         for address in [self._address] if self._address else _default_addresses():
             with contextlib.suppress(OSError, UnicodeError):
                 return _dial(address)
         return None
 
     def token(self) -> str | None:
-        if self._address is None or isinstance(self._address, UnixAddress):
+        if self.is_local:
             return None
         with contextlib.suppress(KeyError, OSError), open(os.environ["STEPWATCH_TOKEN_FILE"], "rb") as file:
             return file.read(4096).decode("utf-8-sig", "replace").strip()
@@ -48,20 +50,21 @@ class Dialler:
 
 
 class Listener:
-    waits_for_daemon = is_named = True
+    waits_for_daemon = is_named = is_local = True
 
     def __init__(self, address: Address) -> None:
         self._address = address
-        self._socket = bind(address)
+        self._socket = Descriptor(bind(address).detach())
 
     def __str__(self) -> str:
         return f"listen:{self._address}"
 
-    def open(self) -> socket.socket | None:
-        try:
-            return self._socket.accept()[0]
-        except OSError:
-            return None
+    def open(self) -> Descriptor | None:
+        with contextlib.suppress(OSError):
+            if not self._socket.is_open:
+                self._socket = Descriptor(bind(self._address).detach())
+            return self._socket.accept()
+        return None
 
     def token(self) -> None:
         """Whoever dials would learn it."""
@@ -82,19 +85,25 @@ def choose_transport(address: str | None, rank: object) -> Dialler | Listener:
 
 def _default_addresses() -> list[Address]:
     # Batch systems give each job a temporary folder of its own, which the daemon never saw.
-    private = [private_socket(folder) for folder in dict.fromkeys((tempfile.gettempdir(), "/tmp"))]
+    # Not `tempfile`, which would settle the folder before the script has set its own.
+    folders = filter(None, [*map(os.environ.get, ("TMPDIR", "TEMP", "TMP")), "/tmp"])
+    private = [private_socket(folder) for folder in dict.fromkeys(folders)]
     trusted = [path for path in private if is_private_folder(os.path.dirname(path))]
     return [UnixAddress(path) for path in (SYSTEM_SOCKET, *trusted)]
 
 
-def _dial(address: Address) -> socket.socket:
-    if not isinstance(address, UnixAddress):
-        return socket.create_connection((address.host or "localhost", address.port), CONNECT_TIMEOUT_SECONDS)
-    connection = socket.socket(socket.AF_UNIX)
-    try:
-        connection.settimeout(CONNECT_TIMEOUT_SECONDS)
-        connection.connect(address.path)
-    except OSError:
-        connection.close()
-        raise
-    return connection
+def _dial(address: Address) -> Descriptor:
+    places: list[tuple[int, Any]]
+    if isinstance(address, UnixAddress):
+        places = [(socket.AF_UNIX, address.path)]
+    else:
+        found = socket.getaddrinfo(address.host or "localhost", address.port, type=socket.SOCK_STREAM)
+        places = [(family, place) for family, *_, place in found]
+    for family, place in places:
+        with contextlib.suppress(OSError), contextlib.ExitStack() as on_failure:
+            on_failure.callback((descriptor := Descriptor.of_socket(family)).close)
+            with descriptor.as_socket(CONNECT_TIMEOUT_SECONDS) as connection:
+                connection.connect(place)
+            on_failure.pop_all()
+            return descriptor
+    raise ConnectionRefusedError

@@ -11,6 +11,7 @@ from typing import Any, Generic, TypeVar, cast
 
 from stepwatch.client.automatic import stand_down
 from stepwatch.client.clock import DeviceError
+from stepwatch.client.exit.status import exit_of
 from stepwatch.client.faults import is_from_signal
 from stepwatch.client.identity import identify, is_disabled
 from stepwatch.client.notices import warn_once
@@ -161,7 +162,7 @@ class Watch:
     @_harmless
     def close(self, error: BaseException | None = None) -> None:
         """Sends what is left, within two seconds. It also runs at exit."""
-        self._session.close(error)
+        self._session.close(exit_of(error))
 
     def __enter__(self) -> Watch:
         return self

@@ -8,6 +8,7 @@ import time
 from collections import defaultdict
 
 from stepwatch.client.stacks import Stack, current_stacks, stack_to_wire, trimmed
+from stepwatch.client.threads import our_threads
 from stepwatch.client.workers import LoaderWorkers
 from stepwatch.wire.frames import RUNTIME, origin_of
 from stepwatch.wire.limits import MAX_SAMPLED_FRAMES, MAX_SAMPLES
@@ -85,6 +86,6 @@ def stack_of(thread: int | None, phase: str | None) -> Stack:
     if phase != "backward":
         return current_stacks([thread]).get(thread, ())
     started = {each.ident for each in threading.enumerate() if type(each).__name__ != "_DummyThread"}
-    stacks = current_stacks(but=started - {thread})
+    stacks = current_stacks(but=(started | our_threads()) - {thread})
     own = stacks.pop(thread, ())
     return own + next(iter(stacks.values()), ()) if own and own[-1][2] == "_engine_run_backward" else own

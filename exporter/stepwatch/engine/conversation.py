@@ -36,6 +36,7 @@ class Conversation:
         self._dialled_job = job
         self._splitter = LineSplitter()
         self._member: Member | None = None
+        self._unsure_bye: Bye | None = None  # until the exit status follows, or the connection closes
         self._is_closed = False
         self._has_greeted = False  # with the last line
         self.backlog = b""  # whole lines, for the next call
@@ -90,6 +91,11 @@ class Conversation:
         if rank and is_stopped != rank.is_stopped and rank.heartbeat.phase != "suspended":
             rank.set_pause("suspended" if is_stopped else None, self._registry.clock.now(), is_stopped)
 
+    def note_exit(self, bye: Bye) -> None:
+        """What the operating system says of the sender. A plain exit may be a relay's, and tells nothing."""
+        if self._member and (self._unsure_bye or bye.signal or bye.crash):
+            self.apply(bye)
+
     def finish(self) -> None:
         """The last line may lack its newline. If the sender died in the middle of it, it is malformed."""
         self.receive(self._splitter.finish() + b"\n")
@@ -97,7 +103,7 @@ class Conversation:
     def close(self) -> None:
         self._is_closed = True
         self._splitter.finish()
-        self._leave(None)
+        self._leave(self._unsure_bye)
 
     def _apply(self, message: Message, now: float, timestamp: float) -> None:
         member = self._member
@@ -129,8 +135,10 @@ class Conversation:
         elif isinstance(message, Heartbeat):
             if refusal := member.rank.beat(message, now, self._registry.config.window_seconds, self._fits):
                 raise refusal
+        elif message.exit_unknown:
+            self._unsure_bye = message
         else:
-            self._leave(message)
+            self._leave(self._unsure_bye.completed_by(message) if self._unsure_bye else message)
 
     def _greet(self, hello: Hello) -> None:
         self._has_greeted = True
@@ -171,7 +179,7 @@ class Conversation:
     def _leave(self, bye: Bye | None) -> None:
         if self._member and self._member.rank.peer is self._peer:
             self._registry.leave(self._member, bye)
-        self._member = None
+        self._member = self._unsure_bye = None
 
     def _note(self, refusal: RefusedError) -> None:
         member = self._member

@@ -17,7 +17,7 @@ from stepwatch.status import document
 from stepwatch.version import __version__
 from stepwatch.wire.messages import Stack
 
-_WORST_STATE_FIRST = ("lost", "stalled", "suspended", "running", "idle", "terminated", "finished")
+_WORST_STATE_FIRST = ("lost", "stalled", "suspended", "running", "idle", "terminated", "ended", "finished")
 KILLING_SECONDS = 60.0  # a stop that ended earlier than this before a loss was not its reason
 SUMMARY_RANKS = 16
 
@@ -207,13 +207,19 @@ def _job_time(ranks: list[document.Time]) -> document.Time:
     )
 
 
+def _state(rank: RankView) -> str:
+    if rank.status == "finished" and rank.bye.exit_unknown:
+        return "ended"
+    return "stalled" if rank.is_stalled else rank.pause or rank.status
+
+
 def _rank(rank: RankView) -> document.Rank:
     rates, totals, steps = rank.rates, rank.totals, rank.recent.steps
     mfu = _finite(rates.mfu)
     phases = rank.recent.phases_with_other() if steps else {}
     return document.Rank(
         rank=rank.number,
-        state="stalled" if rank.is_stalled else rank.pause or rank.status,
+        state=_state(rank),
         host=rank.host,
         pid=rank.pid,
         coordinates=rank.coordinates._asdict() if rank.coordinates else None,

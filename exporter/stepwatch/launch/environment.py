@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from stepwatch.client.exit.monitor_link import MONITOR_VARIABLE
 from stepwatch.client.identity import GUESS_VARIABLE
 from stepwatch.launch.command_line import script_name
 from stepwatch.launch.startup import FORWARDED_PREFIX
@@ -18,6 +19,7 @@ _FORWARDED = (
     "STEPWATCH_ADDRESS",
     "STEPWATCH_TOKEN_FILE",
     FOLDER_VARIABLE,
+    MONITOR_VARIABLE,
 )
 
 

@@ -10,10 +10,12 @@ import contextlib
 import json
 import os
 import shlex
+import signal
 import subprocess
 import sys
 
-from stepwatch.client.ending import farewell, final_error
+from stepwatch.client.exit.bye import bye_keys
+from stepwatch.client.exit.status import final_exit
 from stepwatch.client.notices import QUIET_VARIABLE, warn_once
 
 FILE_VARIABLE = "STEPWATCH_COMMAND_FILE"
@@ -22,19 +24,18 @@ PYTHON_VARIABLE = "STEPWATCH_PYTHON"
 SUMMARY_SECONDS, QUIET_SECONDS = 15.0, 3.0
 
 
-def finish(env: dict[str, str], has_seen_exit: bool) -> None:
+def finish(env: dict[str, str]) -> None:
     """`env` is from the start, as a script may change its own."""
     file, quiet = env[FILE_VARIABLE], env.get(QUIET_VARIABLE)
-    ending = farewell(final_error())
-    if has_seen_exit and not ending:
-        ending = {"exit_code": 0}
+    ending = bye_keys(final_exit()) or {"exit_code": 0}
     # A Python that never loaded PyTorch and started no rank was no training run.
     mode = ("quiet" if quiet else "summary") + ("" if "torch" in sys.modules else "-unless-untrained")
     command = [env[PYTHON_VARIABLE], "-m", "stepwatch.cli.finish", file, json.dumps(ending), mode]
     for stream in (sys.stdout, sys.stderr):  # so that the summary comes last in a log of both
         with contextlib.suppress(AttributeError, OSError, ValueError):
             stream.flush()
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError, ValueError):
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # the script's handler must not hear of our child
         null = subprocess.DEVNULL
         process = subprocess.Popen(
             command, stdin=null, stdout=null, cwd="/", env={**env, "STEPWATCH_DISABLE": "1"}

@@ -34,9 +34,9 @@ def start() -> None:
                 sys.stderr.write(f"stepwatch: not watching {sys.executable}: {error}\n")
 
 
-def finish(env: dict[str, str], has_seen_exit: bool) -> None:
+def finish(env: dict[str, str]) -> None:
     with contextlib.suppress(ImportError):  # the environment's own stepwatch is older
-        importlib.import_module("stepwatch.launch.finish").finish(env, has_seen_exit)
+        importlib.import_module("stepwatch.launch.finish").finish(env)
 
 
 def _watch_ray_workers(worker_module: ModuleType) -> None:

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from stepwatch.status.document import Finding, Job
 
-Outcome = Literal["running", "completed", "failed", "terminated", "lost"]
+Outcome = Literal["running", "completed", "failed", "terminated", "lost", "unknown"]
 
 
 class Run(Struct, frozen=True, kw_only=True):

@@ -49,7 +49,7 @@ class Header(Struct):
 
 class _Stamp(Struct, gc=False):
     at: Seconds | None = None
-    uptime: float | None = None  # in place of `at`, from a shell
+    uptime: float | None = None  # in place of `at`, from outside the process
 
 
 _decode_stamp = msgspec.json.Decoder(_Stamp).decode
@@ -89,7 +89,7 @@ class RunFile:
             try:
                 message, stamp = decode(line), _decode_stamp(line)
             except (RefusedError, msgspec.DecodeError):
-                # A kill can tear the last line, and a shell may then have put a goodbye after it.
+                # A kill can tear the last line, and the monitor may then have put a goodbye after it.
                 bad_lines += end < len(body) and not body.startswith(b'{"type":"bye"', start)
                 continue
             if stamp.at is not None:
@@ -174,8 +174,7 @@ def _read_ends(file: RunFile) -> None:
         if isinstance(message, Heartbeat) and not message.last:
             file.signal = message.signal
         if isinstance(message, Bye):
-            file.bye = message
-            break
+            file.bye = file.bye.completed_by(message) if file.bye else message
     file.body = whole
 
 

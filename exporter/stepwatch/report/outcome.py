@@ -48,15 +48,13 @@ def _outcome(ranks: list[RunFile], commands: list[RunFile]) -> Outcome:
     # Once one node's command has ended and no rank runs, the others are only cleaning up.
     if any(file.is_live for file in ranks + ([] if by_command else commands)):
         return "running"
-    troubled = [file for file in ranks if _ending(file) != "completed"]
+    troubled = [file for file in ranks if _ending(file) not in ("completed", "unknown")]
     if by_command:  # Ray kills workers that did well, too, so its driver knows best
         troubled = [file for file in troubled if not file.bye or file.bye.signal != ENDED_BY_RAY]
     if not troubled:
-        worst_first: tuple[Outcome, ...] = ("terminated", "failed")
-        return next(
-            (each for each in worst_first if each in by_command),
-            "completed" if ranks or by_command else "lost",
-        )
+        endings = by_command or set(map(_ending, ranks))
+        worst_first: tuple[Outcome, ...] = ("terminated", "failed", "lost", "unknown", "completed")
+        return next((each for each in worst_first if each in endings), "lost")
     first = _ending(min(troubled, key=lambda file: file.ended))
     if first == "lost" and "terminated" in by_command:
         # A launcher that is told to stop kills the ranks that do not.
@@ -75,4 +73,8 @@ def _ending(file: RunFile) -> Outcome:
         return "terminated"
     if file.bye is None or file.bye.crash:
         return "lost"
-    return "terminated" if file.bye.signal else "failed" if file.bye.error else "completed"
+    if file.bye.signal:
+        return "terminated"
+    if file.bye.error or file.bye.exit_code:
+        return "failed"
+    return "unknown" if file.bye.exit_unknown else "completed"

@@ -45,7 +45,7 @@ class _Player:
     def play(self) -> None:
         assert self.next
         message = self.next[1]
-        if message is None or isinstance(message, Bye):
+        if message is None or (isinstance(message, Bye) and not message.exit_unknown):
             if message:
                 self._conversation.apply(message)
             self._conversation.close()

@@ -12,6 +12,7 @@ _OUTCOMES = {
     "failed": "failed after",
     "terminated": "was terminated after",
     "lost": "was lost after",
+    "unknown": "ended after",
 }
 _NOBODY_REPORTED = (
     "No rank reported, so there are no figures. A rank reports once it trains with PyTorch, "
@@ -45,6 +46,8 @@ def ending(report: Report) -> str:
     if run.outcome == "lost" and (lost := [rank.rank for rank in ranks if rank.state == "lost"]):
         who = words.rank_list(lost).capitalize()
         return f"{who} stopped without a last word, as after SIGKILL or the loss of a node."
+    if run.outcome == "unknown":
+        return "Its exit status is not known."
     if run.outcome != "completed" and run.exit_code:
         return f"The command's exit code was {run.exit_code}."
     return ""

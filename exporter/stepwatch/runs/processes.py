@@ -15,7 +15,7 @@ CGROUPS = Path("/sys/fs/cgroup")
 def process_id(pid: int) -> str | None:
     """Unlike a pid, it is never used again."""
     try:
-        return f"{_machine()} {_stat(pid)[19]}"
+        return f"{_machine()} {stat_fields(pid)[19]}"
     except OSError:
         return None
 
@@ -29,7 +29,7 @@ def state_of(pid: int, process: str | None) -> State | None:
     except OSError:
         return None
     try:
-        fields = _stat(pid)
+        fields = stat_fields(pid)
     except OSError:
         return "gone"
     if fields[19] != started or fields[0] in "ZX":
@@ -39,7 +39,7 @@ def state_of(pid: int, process: str | None) -> State | None:
 
 def is_stopped(pid: int) -> bool:
     try:
-        return _stat(pid)[0] in _STOPPED or is_frozen(Path(f"/proc/{pid}/cgroup").read_text("latin-1"))
+        return stat_fields(pid)[0] in _STOPPED or is_frozen(Path(f"/proc/{pid}/cgroup").read_text("latin-1"))
     except OSError:
         return False
 
@@ -64,6 +64,6 @@ def _machine() -> str:
     return f"{boot} {os.stat('/proc/self/ns/pid').st_ino}"
 
 
-def _stat(pid: int) -> list[str]:
+def stat_fields(pid: int) -> list[str]:
     """From the state on, as the name before it may hold anything."""
     return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].decode().split()

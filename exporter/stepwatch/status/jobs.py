@@ -214,7 +214,7 @@ def rehearsal_note(job: Job) -> str:
 
 
 def has_failed(rank: Rank) -> bool:
-    return rank.state == "lost" and bool(rank.error or rank.exit_code)
+    return rank.state == "lost" and bool(rank.error or rank.exit_code or rank.signal)
 
 
 def seconds_without_progress(rank: Rank) -> float | None:

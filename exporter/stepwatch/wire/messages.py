@@ -6,7 +6,7 @@ import re
 from typing import Annotated, Any, Literal
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 
 from stepwatch.model import GpuTelemetrySample
 from stepwatch.wire import limits
@@ -256,6 +256,7 @@ class Bye(Struct, tag="bye"):
     error: Text | None = None
     error_message: str | None = None
     exit_code: Annotated[int, Meta(ge=0, le=255)] | None = None
+    exit_unknown: bool | None = None  # it cannot see its own exit status, which a later bye may give
     signal: Text | None = None  # the one from outside that ended it
     crash: Text | None = None  # the signal that killed it, with no error raised
     worker_crash: Text | None = None  # the same, of the loader worker whose death was its error
@@ -268,6 +269,12 @@ class Bye(Struct, tag="bye"):
 
     def __post_init__(self) -> None:
         self.error_message = (self.error_message or "")[: limits.MAX_MESSAGE_LENGTH] or None
+
+    def completed_by(self, later: "Bye") -> "Bye":
+        """`later` is what was seen from outside."""
+        error = self.error or ("SystemExit" if later.exit_code and not later.signal else None)
+        seen = {key: value for key, value in structs.asdict(later).items() if value is not None}
+        return structs.replace(self, **{"error": error, "exit_unknown": None, **seen})
 
 
 Message = Hello | Step | Device | Heartbeat | Bye

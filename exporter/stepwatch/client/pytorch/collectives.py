@@ -142,7 +142,7 @@ class Collectives:
             log.calls.append((op, None if op == "all_to_all" or tensor.is_sparse else span.size, site))
             log.issued += 1
             if span.clock is HOST and self._reporter.session:  # gloo aborts when the ranks disagree
-                self._reporter.session.witness.leave_words(log.last_words())
+                self._reporter.session.monitor.leave_message(log.last_heartbeat())
         elif peer is not None and log.members and 0 <= peer < len(log.members):
             span.peer = log.members[peer]
             calls.add_message(op, span.peer, site)

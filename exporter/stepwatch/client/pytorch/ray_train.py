@@ -8,6 +8,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+from stepwatch.client.exit.status import exit_of
 from stepwatch.client.faults import optional
 from stepwatch.client.import_hooks import when_imported
 from stepwatch.client.pytorch.patching import Function, not_compiled, patch
@@ -22,9 +23,9 @@ def install(reporter: Reporter, enter_checkpoint: Function) -> None:
             try:
                 result = function()
             except BaseException as error:
-                reporter.end(None if isinstance(error, StopIteration) else error)
+                reporter.end(exit_of(None if isinstance(error, StopIteration) else error))
                 raise
-            reporter.end(None)
+            reporter.end(exit_of(None))
             return result
 
         return not_compiled(train)

@@ -11,7 +11,7 @@ from collections.abc import Callable
 import torch
 
 from stepwatch.client.call_log import CallLog
-from stepwatch.client.ending import final_error
+from stepwatch.client.exit.status import Exit, final_exit
 from stepwatch.client.faults import is_from_signal, optional
 from stepwatch.client.identity import identify
 from stepwatch.client.notices import warn_once
@@ -51,15 +51,15 @@ class Reporter:
 
     def stop(self) -> None:
         if self.session is not None:
-            self.session.close()
+            self.session.close(Exit())
         self._switch_off()
 
-    def end(self, error: BaseException | None) -> None:
-        """The training is over, with this error if any."""
+    def end(self, exit: Exit) -> None:
+        """The training is over."""
         try:
             # A model that does not fit can fail before any sign of training.
-            if session := self.start() if is_out_of_memory(error) else self.session:
-                session.close(error)
+            if session := self.start() if is_out_of_memory(exit.error) else self.session:
+                session.close(exit)
         except Exception as fault:
             self.fail(fault)
 
@@ -126,7 +126,7 @@ class Reporter:
 
     def _at_exit(self) -> None:
         if self.session is None:  # a session has its own exit handler
-            self.end(final_error())
+            self.end(final_exit())
 
     def _after_fork(self) -> None:
         """The child of a rank is inert. The child of a launcher may become a rank."""

@@ -6,15 +6,18 @@ import logging
 import resource
 import select
 import socket
-import struct
 import time
 from collections.abc import Callable, Iterator
+
+import msgspec
 
 from stepwatch.daemon.ingest.turns import SLICE_SECONDS, Turns
 from stepwatch.engine import Engine, Peer
 from stepwatch.engine.state.quota import RESERVE_SHARE, Quota
+from stepwatch.runs.exit_status import bye_for, is_exiting, peer_of, peer_wait_status
+from stepwatch.wire.limits import REAPING_SECONDS
 from stepwatch.wire.lines import encode
-from stepwatch.wire.messages import RefusedError
+from stepwatch.wire.messages import Bye, RefusedError
 
 log = logging.getLogger(__name__)
 
@@ -75,7 +78,7 @@ class Connection:
     ) -> None:
         stream.setblocking(False)
         if stream.family == socket.AF_UNIX:
-            (self.pid, user), host = _credentials(stream), None
+            (self.pid, user), host = peer_of(stream), None
         else:
             self.pid, user, host = 0, None, stream.getpeername()[0]
             _notice_dead_hosts(stream)
@@ -105,8 +108,9 @@ class Connection:
                 data = b""
             if not data and not self.has_backlog:
                 self.conversation.finish()
-                self.hang_up()
-            elif refusal := self.conversation.receive(data, until):
+                self._follow_to_its_end(time.monotonic() + REAPING_SECONDS)
+                break
+            if refusal := self.conversation.receive(data, until):
                 self._explain(refusal)
             elif time.monotonic() >= until:
                 break
@@ -129,6 +133,18 @@ class Connection:
             self._token_timer.cancel()
         self.conversation.close()
         self.on_close()
+
+    def _follow_to_its_end(self, deadline: float) -> None:
+        """A rank with no monitor cannot tell of the signal that killed it, but the kernel may."""
+        if self.descriptor >= 0 and self.pid and self.conversation.has_rank:
+            is_dying, status = is_exiting(self.pid), peer_wait_status(self._stream)
+            if status is None and is_dying and time.monotonic() < deadline:
+                self._shared.turns.forget(self)
+                asyncio.get_running_loop().call_later(REAPING_SECONDS / 50, self._follow_to_its_end, deadline)
+                return
+            if keys := bye_for(status):
+                self.conversation.note_exit(msgspec.convert(keys, Bye))
+        self.hang_up()
 
     def _catch_up(self) -> None:
         if self.descriptor >= 0:
@@ -170,14 +186,6 @@ def _claim_files() -> int:
     if fitting < MAX_CONNECTIONS:
         log.warning("the limit of %d open files leaves room for %d timing connections", files, fitting)
     return min(fitting, MAX_CONNECTIONS)
-
-
-def _credentials(stream: socket.socket) -> tuple[int, int | None]:
-    """The peer's process and user. The process is 0 where this one's namespace cannot see it."""
-    if not hasattr(socket, "SO_PEERCRED"):
-        return 0, None
-    pid, user, _ = struct.unpack("iII", stream.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
-    return int(pid), int(user)
 
 
 def _notice_dead_hosts(stream: socket.socket) -> None:

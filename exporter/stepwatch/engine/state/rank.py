@@ -131,7 +131,7 @@ class Rank:
 
     @property
     def told_of_error(self) -> bool:
-        return bool(self.bye.error or self._error_text or self.bye.exit_code)
+        return bool(self.bye.error or self._error_text or self.bye.exit_code or self.bye.crash)
 
     @property
     def _whole_bye(self) -> Bye:

@@ -71,8 +71,7 @@ class _Loader:
 
 def _finish(env):  # type: ignore[no-untyped-def]
     if env["STEPWATCH_COMMAND_PID"] == str(os.getpid()):  # not a forked child
-        has_seen_exit = _trigger.has_fired
-        _trigger.fire().finish(env, has_seen_exit)  # type: ignore[attr-defined]
+        _trigger.fire().finish(env)  # type: ignore[attr-defined]
 
 
 try:

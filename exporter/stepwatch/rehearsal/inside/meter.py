@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from stepwatch.client.ending import final_error, watch_exit
+from stepwatch.client.exit.status import final_exit, watch_exit
 from stepwatch.client.identity import identify
 from stepwatch.client.pytorch.description.subject import Subject
 from stepwatch.client.pytorch.install import watch
@@ -187,8 +187,8 @@ class Meter:
     def _at_exit(self) -> None:
         if self._measured is not None:
             self._part.finish(self._measured)
-        error = final_error()
-        has_failed = error is not None and not (isinstance(error, SystemExit) and not error.code)
+        ending = final_exit()
+        has_failed = ending.is_known and not ending.is_clean
         if self._stretches and self._reporter.timeline.steps and not has_failed:
             self._part.assume(
                 f"the script ended after step {self._reporter.timeline.steps}, and a later one may need more"

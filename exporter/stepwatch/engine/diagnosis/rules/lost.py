@@ -90,4 +90,6 @@ def _advice(rank: Rank) -> str:
         )
     if rank.had_bus_error:
         return "A full /dev/shm causes that: make it larger, or use fewer loader workers."
+    if bye.crash and not bye.stack:
+        return "Read the end of its log. With PYTHONFAULTHANDLER=1, Python prints the line of a crash there."
     return "Start at that line, and read the end of its log." if bye.stack else "Read the end of its log."

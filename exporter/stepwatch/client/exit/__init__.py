@@ -1,0 +1,1 @@
+"""How a rank ended. `faulthandler`, the wakeup descriptor and all children are left to the script."""

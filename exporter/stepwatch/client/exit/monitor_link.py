@@ -1,0 +1,86 @@
+"""How a rank finds its node's monitor, and what it leaves with it."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import socket
+
+from stepwatch.client import ray_worker
+from stepwatch.client.descriptors import Descriptor
+from stepwatch.runs.exit_status import peer_of
+
+MONITOR_VARIABLE = "STEPWATCH_MONITOR"  # the name of its abstract socket
+PAGE_BYTES, MAX_NOTE_BYTES = 4096, 65536
+
+
+def listen() -> tuple[socket.socket, str]:
+    name = f"stepwatch-{os.urandom(12).hex()}"
+    listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    listener.bind(f"\0{name}")
+    listener.listen(1024)
+    return listener, name
+
+
+def dial(name: str | None) -> Descriptor | None:
+    """On another node, the name is free for anyone to take."""
+    with contextlib.suppress(OSError):
+        channel = Descriptor.of_socket(kind=socket.SOCK_SEQPACKET)
+        with contextlib.suppress(OSError), channel.as_socket() as connection:
+            connection.connect(f"\0{name}")
+            if peer_of(connection)[1] == os.geteuid():
+                return channel
+        channel.close()
+    return None
+
+
+class MonitorLink:
+    """For the background thread, but for `leave_message`."""
+
+    def __init__(self, record: str | None, oom_file: str) -> None:
+        self._note = {"record": record or "", "oom_file": oom_file}
+        self._name = os.environ.get(MONITOR_VARIABLE)
+        self._channel: Descriptor | None = None
+        self._page: Descriptor | None = None
+        self._handed_over: Descriptor | None = None
+
+    def leave_message(self, line: bytes) -> None:
+        """It is sent only after a death that leaves no time to send it."""
+        if (page := self._page) is not None and len(line) <= PAGE_BYTES:
+            with contextlib.suppress(OSError):
+                os.pwrite(page.fileno(), line, 0)
+
+    def attend(self, connection: Descriptor | None) -> None:
+        """Call it whenever the connection to the daemon may have changed."""
+        is_linked = self._channel is not None and self._channel.is_open
+        if not self._name or (is_linked and connection is self._handed_over):
+            return
+        try:
+            if not is_linked:
+                self.close()
+                self._channel, self._page = dial(self._name), Descriptor(os.memfd_create("stepwatch"))
+                self._note["ray_log"] = ray_worker.log_file()
+            self._send(self._note, self._page, connection)
+            self._handed_over = connection
+        except (OSError, AttributeError):  # it has gone, or this Python has no memfd_create
+            self._name = None
+            self.close()
+
+    def dismiss(self) -> None:
+        """The rank says its own bye."""
+        with contextlib.suppress(OSError):
+            self._send({})
+        self._name = None
+        self.close()
+
+    def close(self) -> None:
+        descriptors, self._channel, self._page = (self._channel, self._page), None, None
+        for descriptor in filter(None, descriptors):
+            descriptor.close()
+
+    def _send(self, note: dict[str, str], *files: Descriptor | None) -> None:
+        if self._channel is None:
+            raise ConnectionRefusedError
+        with self._channel.as_socket() as channel:
+            socket.send_fds(channel, [json.dumps(note).encode()], [each.fileno() for each in files if each])

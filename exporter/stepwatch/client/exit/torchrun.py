@@ -1,0 +1,60 @@
+"""Makes torchrun the monitor of its ranks where they have none: as process 1, or on another node."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import os
+import time
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from stepwatch.client.exit import monitor_link
+from stepwatch.client.exit.signals import is_in_grace
+from stepwatch.client.faults import optional
+from stepwatch.client.threads import Thread, stay_unlisted
+
+MODULE = "torch.distributed.elastic.multiprocessing.api"
+LAST_SECONDS = 1.0  # for ranks that have just died, as a container ends with its first process
+
+
+def watch_launches(api: ModuleType) -> None:
+    """Only where the ranks are programs of their own. Those that are functions are the script's business."""
+
+    def with_monitor(start: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(start)
+        def start_ranks(*args: Any, **kwargs: Any) -> Any:
+            with optional("the deaths of torchrun's ranks"):
+                _host_monitor()
+            return start(*args, **kwargs)
+
+        return start_ranks
+
+    with optional("the deaths of torchrun's ranks"):
+        api.SubprocessContext._start = with_monitor(api.SubprocessContext._start)
+
+
+def _host_monitor() -> None:
+    if (existing := monitor_link.dial(os.environ.get(monitor_link.MONITOR_VARIABLE))) is not None:
+        existing.close()
+        return
+    from stepwatch.client.exit.monitor import Monitor
+
+    listener, os.environ[monitor_link.MONITOR_VARIABLE] = monitor_link.listen()
+    monitor, pid = Monitor(listener, is_in_grace), os.getpid()
+
+    def serve() -> None:
+        with optional(), listener:
+            while True:
+                monitor.poll()
+                stay_unlisted()
+
+    def finish() -> None:
+        deadline = time.monotonic() + LAST_SECONDS
+        while os.getpid() == pid and monitor.ranks and time.monotonic() < deadline:
+            time.sleep(0.01)
+        monitor.finish()
+
+    Thread(serve).start()
+    atexit.register(finish)
