@@ -1,6 +1,5 @@
 """Drivers on a real Ray cluster that was started without stepwatch."""
 
-import contextlib
 import json
 import os
 import secrets
@@ -111,19 +110,14 @@ def test_an_unnamed_run_that_fails_names_the_rank_and_its_error(drive, daemon, f
         assert message == ("a bad batch" if document is report else None)
 
 
-def has_a_witness(pid):
-    for file in Path("/proc").glob("[0-9]*/cmdline"):
-        with contextlib.suppress(OSError):
-            if file.read_bytes().endswith(f"_{pid}.log\0".encode()):
-                return True
-    return False
-
-
 def test_ray_ending_an_actor_is_told_from_a_kill(drive, daemon, folder):
     driver = drive("--plain-actors")
     pids = driver.stdout.readline().split()
     assert len(pids) == 2, (folder / "driver.log").read_text()
-    wait_for(lambda: all(map(has_a_witness, pids)))
+    # A rank has met its monitor by its second heartbeat.
+    wait_for(
+        lambda: [file.read_text().count("heartbeat") > 1 for file in folder.glob("**/rank-*")] == [True] * 2
+    )
     for states in (["lost", "running"], ["lost", "terminated"]):
         print(file=driver.stdin, flush=True)
         wait_for_states(daemon, {"driver": states})

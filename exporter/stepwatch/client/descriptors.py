@@ -35,7 +35,7 @@ class Descriptor:
         """The disk may hang, so this lets go of the GIL, and makes sure afterwards of what it has got."""
         number = os.open(path, flags, 0o600)
         opened = cls(number)
-        if opened._identity != _identity(path):
+        if not opened.is_at(path):
             os.dup2(opened._number, number)
             opened.close()
             raise OSError(errno.EBADF, "the script has closed the file")
@@ -48,6 +48,9 @@ class Descriptor:
                 return True
         self._number = -1
         return False
+
+    def is_at(self, path: str) -> bool:
+        return self.is_open and self._identity == _identity(path)
 
     def fileno(self) -> int:
         if not self.is_open:

@@ -153,7 +153,8 @@ class Recorder:
             self._replace(encode({**self._header, **merging}) + b"".join(line.data for line in history.lines))
             self._retry_at = None
         else:
-            if self._file is None or not self._file.is_open:
+            if self._file is None or not self._file.is_at(self.path):
+                self.abandon()
                 self._file = Descriptor.of_file(self.path, os.O_WRONLY | os.O_APPEND)
             self._file.write_through(b"".join(line.data for line in lines))
 
