@@ -12,11 +12,12 @@ import yaml
 
 from fuzz.dice import Dice
 from fuzz.samples import JOB_WORDS, JOBS, JSON_TOKENS, MODELS, RECIPE_WORDS, RECIPES, YAML_TOKENS
-from stepwatch.config import ConfigError, load_config
-from stepwatch.config.document import Node
+from stepwatch.config import load_config
 from stepwatch.config.overrides import load_jobs
 from stepwatch.config.web import CLIENT_AUTH, load_web_config
 from stepwatch.engine.state.job import Expectation
+from stepwatch.parsing.document import Node
+from stepwatch.parsing.errors import ConfigError
 
 VARIED = ("config.yaml", "model.json", "deepspeed.json", "accelerate.yaml", "web.yaml", "recipe.yaml")
 FILES = (*VARIED, "ca.crt", "server.key")
@@ -125,7 +126,7 @@ def _read(folder, varied):
         for job in jobs:
             peak = Expectation.of(job.resolve()).prediction.peak
             assert peak is None or min(peak.components.values()) >= 0
-            assert peak is None or not (job.recipe and job.recipe.doubt)
+            assert peak is None or not (job.recipe and job.recipe.blocker)
         return True
     assert message.isprintable()
     assert message.startswith(str(folder))

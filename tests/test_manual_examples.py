@@ -13,9 +13,9 @@ import yaml
 from click.testing import CliRunner
 
 from stepwatch.cli import main
-from stepwatch.config import JOB_KEYS
 from stepwatch.config.schema import CONFIG_KEYS
 from stepwatch.config.web import load_web_config
+from stepwatch.jobspec import JOB_KEYS
 from tests.helm import chart
 from tests.planning.jobs import MODEL
 from tests.support.programs import ROOT, require_program
@@ -64,7 +64,7 @@ def stepwatch(folder, monkeypatch):
     monkeypatch.setenv("STEPWATCH_RUNS", str(folder / "runs"))
     (folder / "examples").symlink_to(ROOT / "examples")
     shutil.copy(MODEL, "config.json")
-    shutil.copy(ROOT / "tests/config/samples/rehearsal-1.json", "train.json")
+    shutil.copy(ROOT / "tests/jobspec/samples/rehearsal-1.json", "train.json")
     (folder / "full_sft.yaml").write_text(RECIPE)
     (folder / "qlora.yaml").write_text(f"{RECIPE}adapter: qlora\nlora_r: 8\nload_in_4bit: true\n")
     for run in ("train-20261225-204812-ab12", "OTHER"):

@@ -15,8 +15,9 @@ import transformers
 from transformers.models.auto import modeling_auto
 
 from benchmarks.families.variations import Config, varied
-from stepwatch.config import ConfigError, job_from_mapping
+from stepwatch.jobspec import job_from_mapping
 from stepwatch.model.architecture import Architecture
+from stepwatch.parsing.errors import ConfigError
 
 MOST_ERROR = 0.005
 LORA_RANK = 4

@@ -4,8 +4,9 @@ import csv
 from dataclasses import dataclass
 from pathlib import Path
 
-from stepwatch.config import JOB_KEYS, job_from_mapping
-from stepwatch.model.memory import Peak, predict
+from stepwatch.jobspec import JOB_KEYS, job_from_mapping
+from stepwatch.model.memory import predict
+from stepwatch.model.peak import Peak
 
 FOLDER = Path(__file__).parent
 HELD_OUT = ("mistral-7b", "qwen3-1.7b")

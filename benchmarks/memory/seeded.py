@@ -19,8 +19,9 @@ from typing import Any
 
 from benchmarks.memory import parallel_jobs, tuning_jobs
 from benchmarks.memory.table import ninth_decile
-from stepwatch.config import job_from_mapping
-from stepwatch.model.memory import Peak, predict
+from stepwatch.jobspec import job_from_mapping
+from stepwatch.model.memory import predict
+from stepwatch.model.peak import Peak
 from tests.support.programs import STEPWATCH
 
 MOST_MEDIAN_ERROR, MOST_NINTH_DECILE_ERROR = 0.02, 0.05

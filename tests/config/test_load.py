@@ -6,8 +6,10 @@ from dataclasses import fields
 
 import pytest
 
-from stepwatch.config import JOB_KEYS, Config, ConfigError, load_config
+from stepwatch.config import Config, load_config
+from stepwatch.jobspec import JOB_KEYS
 from stepwatch.model.state import model_state_bytes
+from stepwatch.parsing.errors import ConfigError
 from stepwatch.wire.address import TcpAddress, UnixAddress
 from tests.support.programs import ROOT
 

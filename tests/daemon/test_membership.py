@@ -1,8 +1,8 @@
 import pytest
 
-from stepwatch.config import JobConfig
 from stepwatch.engine.state import registry
 from stepwatch.engine.state.rank import Peer
+from stepwatch.jobspec import JobConfig
 from tests.support.daemon import hello, lines, step
 from tests.support.node import Node
 

@@ -6,7 +6,7 @@ from unittest import mock
 import pytest
 
 from stepwatch.client.identity import identify
-from stepwatch.config import JobConfig
+from stepwatch.jobspec import JobConfig
 from tests.support.daemon import hello, step
 from tests.support.node import Node
 

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 from pytest import approx
 
-from stepwatch.config import job_from_mapping
 from stepwatch.engine.state.registry import PREDICTIONS_A_SECOND, PREDICTIONS_AT_ONCE
+from stepwatch.jobspec import job_from_mapping
 from stepwatch.planning.plan import make_plan
 from tests.planning.jobs import LLAMA, MODEL, SFT
 from tests.support.daemon import hello, step

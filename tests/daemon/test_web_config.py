@@ -10,9 +10,9 @@ import bcrypt
 import pytest
 import trustme
 
-from stepwatch.config import ConfigError
 from stepwatch.config.web import load_web_config
 from stepwatch.daemon.web.server import MAX_CLIENTS
+from stepwatch.parsing.errors import ConfigError
 from tests.support.daemon import Scrape
 from tests.support.programs import STEPWATCH
 from tests.support.waiting import wait_for

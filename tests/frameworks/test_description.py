@@ -25,7 +25,7 @@ from torch.testing._internal.distributed.fake_pg import FakeStore
 from transformers import LlamaConfig, LlamaForCausalLM
 
 from stepwatch.client.pytorch.description import describe_job
-from stepwatch.config.resolve import resolve_job
+from stepwatch.jobspec.resolve import resolve_job
 from stepwatch.model.architecture import describe_architecture
 from stepwatch.model.memory import predict
 

@@ -22,7 +22,7 @@ from stepwatch.client.pytorch.description import describe_job, meshes
 from stepwatch.client.pytorch.description.place import coordinates
 from stepwatch.client.pytorch.description.subject import Seen, Subject
 from stepwatch.client.pytorch.description.weights import stage_counts
-from stepwatch.config.resolve import resolve_job
+from stepwatch.jobspec.resolve import resolve_job
 from stepwatch.model.state import model_state_bytes
 
 PARAMETERS = 16 * 16 + 16

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from stepwatch.config.resolve import resolve_job
 from stepwatch.engine.state.description import MAX_VALUE_BYTES
+from stepwatch.jobspec.resolve import resolve_job
 from stepwatch.model.memory import predict
 from tests.model.tiny_models import TINY_MODELS
 from tests.support.programs import require_module

@@ -9,8 +9,8 @@ import pytest
 import yaml
 
 import stepwatch.version
-from stepwatch.config.job_keys import JOB_KEYS
 from stepwatch.config.schema import Config, Thresholds
+from stepwatch.jobspec.job_keys import JOB_KEYS
 from tests.helm.chart import ALL_OPTIONS, CHART, pod_spec, render, template
 from tests.support.programs import ROOT
 

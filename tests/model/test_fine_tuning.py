@@ -6,8 +6,8 @@ import pytest
 
 from benchmarks.memory import tuning_jobs
 from benchmarks.memory.rows import FOLDER
-from stepwatch.config import JobConfig, job_from_mapping
-from stepwatch.config.consistency import SHARDINGS
+from stepwatch.jobspec import JobConfig, job_from_mapping
+from stepwatch.jobspec.consistency import SHARDINGS
 from stepwatch.model import choices
 from stepwatch.model.adapters import adapter_parameters, unmatched_targets
 from stepwatch.model.memory import predict

@@ -1,7 +1,7 @@
 import pytest
 from pytest import approx
 
-from stepwatch.config import JobConfig
+from stepwatch.jobspec import JobConfig
 from stepwatch.model.flop import flop_per_token
 from tests.model.tiny_models import GROUPED, TINY_MODELS
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from stepwatch.config import JobConfig
+from stepwatch.jobspec import JobConfig
 from stepwatch.model.architecture import describe_architecture
 from stepwatch.model.memory.megatron import megatron_assumptions, megatron_model_state, megatron_stages
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.memory.rows import FOLDER
-from stepwatch.config import JobConfig, job_from_mapping
+from stepwatch.jobspec import JobConfig, job_from_mapping
 from stepwatch.model import choices
 from stepwatch.model.architecture import FAMILIES
 from stepwatch.model.memory import predict

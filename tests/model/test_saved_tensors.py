@@ -3,7 +3,7 @@
 import pytest
 from pytest import approx
 
-from stepwatch.config import JobConfig
+from stepwatch.jobspec import JobConfig
 from stepwatch.model.architecture import FAMILIES
 from stepwatch.model.memory.attention import Batch
 from stepwatch.model.memory.blocks import blocks_of

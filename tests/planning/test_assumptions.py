@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from stepwatch.config import JOB_KEYS, job_from_mapping
+from stepwatch.jobspec import JOB_KEYS, job_from_mapping
 from stepwatch.model.memory import predict
 from tests.planning.jobs import LLAMA, MODEL, SFT
 from tests.support.programs import ROOT

@@ -3,8 +3,9 @@
 from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
 
-from stepwatch.config import ConfigError, JobConfig, job_from_mapping
+from stepwatch.jobspec import JobConfig, job_from_mapping
 from stepwatch.model import choices
+from stepwatch.parsing.errors import ConfigError
 from stepwatch.planning.as_json import plan_as_json
 from stepwatch.planning.plan import make_plan
 from stepwatch.planning.target import Target

@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 from pytest import approx
 
-from stepwatch.config import ConfigError, load_config
+from stepwatch.config import load_config
+from stepwatch.parsing.errors import ConfigError
 from tests.support.daemon import hello, step
 from tests.support.node import Node
 from tests.support.programs import STEPWATCH, require_module

@@ -6,7 +6,7 @@ import pytest
 from pytest import approx
 
 from benchmarks.memory.tuning_jobs import model
-from stepwatch.config import job_from_mapping
+from stepwatch.jobspec import job_from_mapping
 from stepwatch.model.memory import predict
 from tests.support.rehearsals import rehearse
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from stepwatch.config import ConfigError
-from stepwatch.config.rehearsal import read_rehearsal
+from stepwatch.jobspec.rehearsal import read_rehearsal
+from stepwatch.parsing.errors import ConfigError
 from tests.support.rehearsals import rehearse, try_rehearsal
 
 JOBS = Path(__file__).with_name("jobs")

@@ -6,11 +6,11 @@ import msgspec
 import pytest
 from pytest import approx
 
-from stepwatch.config import job_from_mapping
 from stepwatch.daemon.web.routes import VIEWS
 from stepwatch.daemon.web.server import Request
 from stepwatch.devices.reading import DeviceSnapshot, GpuIdentity, GpuReading
 from stepwatch.devices.replay import ReplaySource
+from stepwatch.jobspec import job_from_mapping
 from stepwatch.status import document, jobs, words
 from tests.planning.jobs import SFT
 from tests.support.daemon import fetch, hello, step

@@ -4,9 +4,10 @@ from pathlib import Path
 
 import click
 
-from stepwatch.config import ConfigError, JobConfig, load_config
-from stepwatch.config.errors import printable
+from stepwatch.config import load_config
+from stepwatch.jobspec import JobConfig
 from stepwatch.model.state import model_state_bytes
+from stepwatch.parsing.errors import ConfigError, printable
 from stepwatch.status.words import size
 
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import click
 
-from stepwatch.config import ConfigError
 from stepwatch.daemon.ingest.listeners import ListenError
 from stepwatch.daemon.logs import logging_in_background
 from stepwatch.daemon.settings import DEFAULT_WEB_ADDRESS, SettingsError
+from stepwatch.parsing.errors import ConfigError
 from stepwatch.wire.address import parse_host_and_port
 
 web_address_option: Callable[[Any], Any] = click.option(

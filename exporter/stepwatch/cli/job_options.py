@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 
 import click
 
-from stepwatch.config import JOB_KEYS, ConfigError
-from stepwatch.config.errors import printable
-from stepwatch.config.values import boolean
+from stepwatch.jobspec import JOB_KEYS
+from stepwatch.parsing.errors import ConfigError, printable
+from stepwatch.parsing.values import boolean
 from stepwatch.planning.as_text import flag
 from stepwatch.planning.target import THIS_MACHINE, Target, parse_target
 

@@ -7,8 +7,9 @@ from pathlib import Path
 import click
 
 from stepwatch.cli.job_options import BY_UNDERSCORE_TOO, echo_with_bars, given, job_options, read_target
-from stepwatch.config import ConfigError, JobConfig, job_from_mapping
 from stepwatch.config.overrides import load_jobs
+from stepwatch.jobspec import JobConfig, job_from_mapping
+from stepwatch.parsing.errors import ConfigError
 from stepwatch.planning.as_json import plan_as_json
 from stepwatch.planning.as_text import plan_as_text
 from stepwatch.planning.plan import make_plan

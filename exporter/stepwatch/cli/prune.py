@@ -4,8 +4,8 @@ import os
 
 import click
 
-from stepwatch.config import values
-from stepwatch.config.errors import printable
+from stepwatch.parsing import values
+from stepwatch.parsing.errors import printable
 from stepwatch.report.build import run_folders
 from stepwatch.report.files import UnreadableRunError
 from stepwatch.report.pruning import old_run

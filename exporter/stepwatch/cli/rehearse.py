@@ -8,10 +8,9 @@ import time
 import click
 
 from stepwatch.cli.job_options import BY_UNDERSCORE_TOO, echo_with_bars, given, job_options, read_target
-from stepwatch.config import ConfigError
-from stepwatch.config.errors import printable
-from stepwatch.config.job_keys import RANKS
+from stepwatch.jobspec.job_keys import RANKS
 from stepwatch.launch.command_line import script_name
+from stepwatch.parsing.errors import ConfigError, printable
 from stepwatch.planning.as_text import flag
 from stepwatch.rehearsal.answer import answer_as_json, answer_of
 from stepwatch.rehearsal.as_text import answer_as_text

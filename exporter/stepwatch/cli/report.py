@@ -7,8 +7,8 @@ from pathlib import Path
 import click
 import msgspec
 
-from stepwatch.config import ConfigError, load_config
-from stepwatch.config.errors import printable
+from stepwatch.config import load_config
+from stepwatch.parsing.errors import ConfigError, printable
 from stepwatch.report import comparison, html, text
 from stepwatch.report.build import find_run, report_of
 from stepwatch.report.files import UnreadableRunError

@@ -5,7 +5,7 @@ import json
 import click
 import msgspec
 
-from stepwatch.config.errors import printable
+from stepwatch.parsing.errors import printable
 from stepwatch.report import text
 from stepwatch.report.build import recorded_runs
 from stepwatch.report.files import UnreadableRunError

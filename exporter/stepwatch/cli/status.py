@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 import click
 
 from stepwatch.cli.url_option import url_option
-from stepwatch.config.errors import printable
+from stepwatch.parsing.errors import printable
 from stepwatch.status.fetch import Endpoint, FetchError, Reply, fetch
 
 REFRESH_SECONDS = 2.0

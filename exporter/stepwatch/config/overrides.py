@@ -4,18 +4,18 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from stepwatch.config.consistency import Values, contradiction
-from stepwatch.config.document import Node
-from stepwatch.config.errors import ConfigError
-from stepwatch.config.files import read_yaml_with_repeats
-from stepwatch.config.job_keys import JOB_KEYS
-from stepwatch.config.jobs import JobConfig, job_items, read_job, read_jobs
-from stepwatch.config.recipes.job import read_recipe
-from stepwatch.config.recipes.recognise import FOREIGN, refuse_other_files, trainer_of
-from stepwatch.config.resolve import add_weaker
 from stepwatch.config.schema import CONFIG_KEYS, read_config
-from stepwatch.config.values import job_name
+from stepwatch.jobspec.consistency import Values, contradiction
+from stepwatch.jobspec.job_keys import JOB_KEYS
+from stepwatch.jobspec.jobs import JobConfig, job_items, read_job, read_jobs
+from stepwatch.jobspec.recipes.job import read_recipe
+from stepwatch.jobspec.recipes.recognise import FOREIGN, refuse_other_files, trainer_of
+from stepwatch.jobspec.resolve import add_weaker
 from stepwatch.model.choices import nearest, shown
+from stepwatch.parsing.document import Node
+from stepwatch.parsing.errors import ConfigError
+from stepwatch.parsing.files import read_yaml_with_repeats
+from stepwatch.parsing.values import job_name
 
 # A flag that says which model it is replaces all that the file says of that.
 _MODEL_KEYS = {"model", "parameters"}

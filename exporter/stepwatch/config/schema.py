@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, TypeVar
 
-from stepwatch.config.document import Node
-from stepwatch.config.files import read_yaml
-from stepwatch.config.job_keys import JOB_KEYS
-from stepwatch.config.jobs import JobConfig, read_addresses, read_jobs
-from stepwatch.config.recipes.recognise import refuse_other_files
-from stepwatch.config.values import boolean, seconds, share
+from stepwatch.jobspec.job_keys import JOB_KEYS
+from stepwatch.jobspec.jobs import JobConfig, read_addresses, read_jobs
+from stepwatch.jobspec.recipes.recognise import refuse_other_files
+from stepwatch.parsing.document import Node
+from stepwatch.parsing.files import read_yaml
+from stepwatch.parsing.values import boolean, seconds, share
 from stepwatch.wire.address import Address
 
 T = TypeVar("T")

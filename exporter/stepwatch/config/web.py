@@ -6,9 +6,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from stepwatch.config import values
-from stepwatch.config.document import Node
-from stepwatch.config.files import read_text, read_yaml
+from stepwatch.parsing import values
+from stepwatch.parsing.document import Node
+from stepwatch.parsing.files import read_text, read_yaml
 
 # The toolkit has these, and stepwatch does not.
 NOT_IMPLEMENTED = frozenset(

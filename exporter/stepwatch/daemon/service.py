@@ -8,7 +8,6 @@ import socket
 import time
 from collections.abc import AsyncIterator, Callable
 
-from stepwatch.config import ConfigError
 from stepwatch.daemon import systemd
 from stepwatch.daemon.file_changes import FileChanges
 from stepwatch.daemon.finding_log import FindingLog
@@ -26,6 +25,7 @@ from stepwatch.engine import Budget, Clock, Engine
 from stepwatch.engine.refusals import COMMON_HTTP_REASONS, Refusals
 from stepwatch.engine.snapshot import Health, Snapshot
 from stepwatch.holders.survey import Survey
+from stepwatch.parsing.errors import ConfigError
 from stepwatch.wire.address import TcpAddress
 from stepwatch.wire.sockets import bind
 

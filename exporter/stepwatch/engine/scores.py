@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from stepwatch.engine.state.rank import Rank
-from stepwatch.engine.state.tally import NOT_LEARNING_SECONDS, Tally
+from stepwatch.engine.state.step_totals import NOT_LEARNING_SECONDS, StepTotals
 from stepwatch.engine.state.window import Slice
 from stepwatch.model import OptimizationEfficiency
 
@@ -35,7 +35,7 @@ class Efficiency:
     overall: float | None = None
 
 
-def rates_of(rank: Rank, slices: list[Slice], recent: Tally, now: float, watts: float | None) -> Rates:
+def rates_of(rank: Rank, slices: list[Slice], recent: StepTotals, now: float, watts: float | None) -> Rates:
     """`recent` is the sum of `slices`. Once a live rank's last step has left the window, its rates are 0."""
     has_stopped = not slices and rank.status == "running" and bool(rank.window.slices)
     if not recent.seconds and not has_stopped:
@@ -49,18 +49,18 @@ def rates_of(rank: Rank, slices: list[Slice], recent: Tally, now: float, watts: 
     return _rates(rank, recent, goodput, speed, watts)
 
 
-def run_rates(rank: Rank, steps: Tally, with_warm_up: bool) -> Rates:
+def run_rates(rank: Rank, steps: StepTotals, with_warm_up: bool) -> Rates:
     """`steps` is the sum of the run's steady steps, or of all if it has had no more than its warm-up."""
     if not steps.seconds:
         return Rates()
     speed = steps.counts["tokens"] / steps.seconds if "tokens" in steps.counts else None
-    return _rates(rank, steps, rank.accounts.goodput(with_warm_up), speed, rank.accounts.mean_watts)
+    return _rates(rank, steps, rank.ledger.goodput(with_warm_up), speed, rank.ledger.mean_watts)
 
 
 def _rates(
-    rank: Rank, steps: Tally, goodput: float | None, speed: float | None, watts: float | None
+    rank: Rank, steps: StepTotals, goodput: float | None, speed: float | None, watts: float | None
 ) -> Rates:
-    basis, mfu = rank.accounts.mfu_basis, None
+    basis, mfu = rank.ledger.mfu_basis, None
     is_fed = speed is not None or "positions" in rank.attempt.counts or "positions" in steps.counts
     if basis and is_fed and (flop := basis.flop_of(steps.counts)) is not None:
         mfu = flop / steps.seconds / basis.peak_flops if flop else 0.0
@@ -74,7 +74,7 @@ def _rates(
     )
 
 
-def efficiency_of(recent: Tally) -> Efficiency:
+def efficiency_of(recent: StepTotals) -> Efficiency:
     if not recent.compute_seconds:
         return Efficiency()
     phases, score = recent.phases, OptimizationEfficiency()
@@ -98,7 +98,7 @@ def efficiency_of(recent: Tally) -> Efficiency:
     )
 
 
-def bus_bandwidths(recent: Tally) -> dict[str, float]:
+def bus_bandwidths(recent: StepTotals) -> dict[str, float]:
     operations = recent.operations.items()
     return {
         op: sums["bus_bytes"] / sums["bus_seconds"]
@@ -107,7 +107,7 @@ def bus_bandwidths(recent: Tally) -> dict[str, float]:
     }
 
 
-def _wall(rank: Rank, slices: list[Slice], recent: Tally, now: float) -> float:
+def _wall(rank: Rank, slices: list[Slice], recent: StepTotals, now: float) -> float:
     """The records' time, any gaps between them, and the time by which the next one is overdue."""
     wall = max(recent.seconds, slices[-1].ended_at - slices[0].started_at - ARRIVAL_JITTER_SECONDS)
     if rank.status != "running":
@@ -116,12 +116,12 @@ def _wall(rank: Rank, slices: list[Slice], recent: Tally, now: float) -> float:
     return wall + max(0.0, now - due_at)
 
 
-def _used_share_of_reserved(recent: Tally) -> float | None:
+def _used_share_of_reserved(recent: StepTotals) -> float | None:
     peak, reserved = recent.peaks.get("peak_allocated"), recent.peaks.get("reserved")
     return peak / reserved if peak is not None and reserved else None
 
 
-def _useful_share_of_updates(recent: Tally) -> float | None:
+def _useful_share_of_updates(recent: StepTotals) -> float | None:
     is_reported = "optimizer" in recent.phases or recent.counts.get("skipped")
     if not recent.steps or not is_reported or recent.has_graphs:
         return None

@@ -3,22 +3,23 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from stepwatch.config import JobConfig, Thresholds
+from stepwatch.config import Thresholds
 from stepwatch.devices.reading import DeviceSnapshot, GpuIdentity, GpuReading
 from stepwatch.engine.diagnosis.diagnoser import Diagnoser, RankDiagnosis
 from stepwatch.engine.diagnosis.finding import Finding
 from stepwatch.engine.diagnosis.pace import Pace
 from stepwatch.engine.diagnosis.partial import RankPart
 from stepwatch.engine.scores import Efficiency, Rates, bus_bandwidths, efficiency_of, rates_of, run_rates
-from stepwatch.engine.state.accounts import Totals
 from stepwatch.engine.state.job import Expectation, Job
 from stepwatch.engine.state.owner import Owner
 from stepwatch.engine.state.rank import Pause, Rank, Status
 from stepwatch.engine.state.registry import Registry
-from stepwatch.engine.state.tally import Tally
+from stepwatch.engine.state.step_totals import StepTotals
+from stepwatch.engine.state.time_ledger import Totals
 from stepwatch.holders.holder import Holder, Holders, with_announced
-from stepwatch.model.memory.prediction import Peak
+from stepwatch.jobspec import JobConfig
 from stepwatch.model.mesh import Coordinates
+from stepwatch.model.peak import Peak
 from stepwatch.status import document
 from stepwatch.wire.messages import Bye, Heartbeat
 
@@ -30,8 +31,8 @@ class RankView:
     status: Status
     heartbeat: Heartbeat
     last_step_timestamp: float | None
-    lifetime: Tally
-    recent: Tally
+    lifetime: StepTotals
+    recent: StepTotals
     memory: Mapping[str, float]  # allocated, peak_allocated, least_peak, setup_peak, reserved, capacity
     memory_prediction_ratio: float | None  # the actual peak over the predicted one
     efficiency: Efficiency
@@ -159,7 +160,7 @@ def view_job(
             view = replace(view, terminated_seconds=now - rank.changed_at)
         views.append(view)
         if rank.may_be_new_run:  # until that is known, the run before lends it no figures
-            view = replace(view, lifetime=Tally.of([rank.attempt]), totals=Totals())
+            view = replace(view, lifetime=StepTotals.of([rank.attempt]), totals=Totals())
         elif has_ended or whole_run:
             view = _over_the_run(view, rank, diagnosis, predicted)
         if has_ended and whole_run:
@@ -229,7 +230,7 @@ def _view_rank(
     length: float,
 ) -> RankView:
     slices, is_running = rank.window.recent(now, length), rank.status == "running"
-    recent = Tally.of(slices)
+    recent = StepTotals.of(slices)
     # A stuck rank still holds its memory, and a lost one's last figures tell why it died.
     memory = {**rank.attempt.peaks, **recent.peaks}
     if "allocated" in rank.attempt.latest:
@@ -247,14 +248,14 @@ def _view_rank(
         status=rank.status,
         heartbeat=rank.heartbeat,
         last_step_timestamp=rank.last_step_timestamp,
-        lifetime=Tally.of((rank.earlier_attempts, rank.attempt)),
+        lifetime=StepTotals.of((rank.earlier_attempts, rank.attempt)),
         recent=recent,
         memory=memory,
         memory_prediction_ratio=_over_prediction(memory, predicted),
         efficiency=efficiency_of(recent) if rank.attempt.steps else Efficiency(),
         bus_bandwidth=bus_bandwidths(recent),
         rates=rates_of(rank, slices, recent, now, diagnosis.watts),
-        totals=rank.accounts.totals(),
+        totals=rank.ledger.totals(),
         findings=diagnosis.findings.current(now),
         pace=pace,
         part=diagnosis.part if pace and is_running else None,

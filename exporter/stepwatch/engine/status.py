@@ -6,12 +6,12 @@ from collections.abc import Iterable
 
 from msgspec import structs
 
-from stepwatch.config import JOB_KEYS
 from stepwatch.devices.faults import faults_of
 from stepwatch.devices.reading import DeviceSnapshot, GpuReading
 from stepwatch.engine.node_health import node_health
 from stepwatch.engine.snapshot import JobView, RankView, Snapshot, Summary
-from stepwatch.engine.state.accounts import Totals
+from stepwatch.engine.state.time_ledger import Totals
+from stepwatch.jobspec import JOB_KEYS
 from stepwatch.model.job import JobSpec
 from stepwatch.status import document
 from stepwatch.version import __version__

@@ -66,7 +66,7 @@ class JobSpec:
     given: frozenset[str] = frozenset()
     stated: frozenset[str] = frozenset()  # `given`, less what was only inferred or is a launcher's default
     warnings: tuple[str, ...] = ()
-    doubt: str | None = None  # why these keys may not describe the job, which forbids any verdict
+    blocker: str | None = None  # why these keys may not describe the job, which forbids any verdict
 
     def has_pytorch(self, first: tuple[int, int]) -> bool:
         """Whether it runs on that version or a later one."""

@@ -50,7 +50,7 @@ def own_state(spec: JobSpec, config: FsdpConfig, parameters: int, trained: int) 
     if spec.lora_rank and spec.base_weights:
         config = replace(config, precision=_precision_of_adapters(spec))
     state = FsdpMemoryAnalyzer.model_state(config, trained)
-    if spec.architecture and not spec.doubt and optimizers.goes_by_shape(spec):
+    if spec.architecture and not spec.blocker and optimizers.goes_by_shape(spec):
         blocks = [held.trained for held in held_weights(spec, spec.architecture)]
         if math.isclose(sum(math.prod(shape) for block in blocks for shape in block), trained, rel_tol=0.01):
             width = 2 if config.precision.endswith("-true") else 4
@@ -74,7 +74,7 @@ def _frozen_bytes(spec: JobSpec, config: FsdpConfig, count: int) -> int | None:
     if spec.base_weights not in QUANTIZED:
         return int(count * width * share)
     model = spec.architecture
-    if model is None or spec.doubt or not math.isclose(count, model.parameters, rel_tol=0.01):
+    if model is None or spec.blocker or not math.isclose(count, model.parameters, rel_tol=0.01):
         return None  # a count does not tell which weights are quantised
     blocks = held_weights(spec, model, is_reference=True)
     held = sum(width * sum(map(math.prod, block.frozen)) + sum(block.packed) for block in blocks)

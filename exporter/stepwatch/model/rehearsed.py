@@ -1,16 +1,11 @@
 """A peak that a rehearsal measured, which takes the planner's place for the same job."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from stepwatch.model.choices import written
-
-if TYPE_CHECKING:
-    from stepwatch.model.memory.prediction import Peak
+from stepwatch.model.peak import Peak
 
 COUNT_TOLERANCE = 0.01  # a config may round a count, as 8B does
 

@@ -13,7 +13,7 @@ def model_state_bytes(spec: JobSpec) -> int | None:
     config = fsdp_config(spec)
     if config is None or spec.parameters is None or spec.trainable_parameters is None:
         return None
-    if spec.framework == "megatron" and spec.architecture and not spec.doubt:
+    if spec.framework == "megatron" and spec.architecture and not spec.blocker:
         stages = megatron_model_state(spec, spec.architecture)
         return None if isinstance(stages, str) else max(stage.total() for stage in stages)
     if spec.expert_parallel > 1 and spec.sharding != "full_shard":

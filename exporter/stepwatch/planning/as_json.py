@@ -2,11 +2,12 @@
 
 from dataclasses import asdict
 
-from stepwatch.config import JOB_KEYS
-from stepwatch.config.deepspeed import ZERO_KEYS
-from stepwatch.config.recipes.notes import RecipeNotes
+from stepwatch.jobspec import JOB_KEYS
+from stepwatch.jobspec.deepspeed import ZERO_KEYS
+from stepwatch.jobspec.recipe_notes import RecipeNotes
 from stepwatch.model.fit.trials import Trial
-from stepwatch.model.memory.prediction import Peak, Stage
+from stepwatch.model.memory.prediction import Stage
+from stepwatch.model.peak import Peak
 from stepwatch.planning.plan import Fit, Plan
 
 

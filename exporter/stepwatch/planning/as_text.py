@@ -4,14 +4,15 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
-from stepwatch.config.errors import printable
-from stepwatch.config.recipes.notes import RecipeNotes, Unread
+from stepwatch.jobspec.recipe_notes import RecipeNotes, Unread
 from stepwatch.model.fit.layouts import FittingLayout
 from stepwatch.model.fit.search import MAX_GPUS, MAX_MICRO_BATCH
 from stepwatch.model.fit.trials import Keys, Trial
 from stepwatch.model.job import JobSpec
-from stepwatch.model.memory.prediction import Peak, Stage
+from stepwatch.model.memory.prediction import Stage
 from stepwatch.model.mesh import Mesh
+from stepwatch.model.peak import Peak
+from stepwatch.parsing.errors import printable
 from stepwatch.planning.plan import Fit, Plan
 from stepwatch.status.words import size
 

@@ -1,7 +1,7 @@
 """The keys that a plan's figures rest on, and that nobody gave."""
 
-from stepwatch.config import JOB_KEYS
-from stepwatch.config.deepspeed import ZERO_KEYS
+from stepwatch.jobspec import JOB_KEYS
+from stepwatch.jobspec.deepspeed import ZERO_KEYS
 from stepwatch.model.job import JobSpec
 from stepwatch.model.tuning import QUANTIZED
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from stepwatch.config import JobConfig
+from stepwatch.jobspec import JobConfig
 from stepwatch.model.choices import written
 from stepwatch.model.fit import search
 from stepwatch.model.fit.advice import Change, cheapest_changes
@@ -47,7 +47,7 @@ def make_plan(job: JobConfig, target: Target | None) -> Plan:
     spec = job.resolve()
     prediction, state = predict(spec), model_state_bytes(spec)
     is_other_method = (
-        job.recipe is not None and job.recipe.doubt is not None
+        job.recipe is not None and job.recipe.blocker is not None
     )  # its state would be a guess too
     defaults = defaults_used(spec, has_planned_peak=bool(prediction.peak and not spec.rehearsed))
     assumptions = (
@@ -93,7 +93,7 @@ def _missing_keys(spec: JobSpec) -> tuple[str, ...]:
 
 
 def _fit(spec: JobSpec, prediction: Prediction, state: int | None, target: Target) -> Fit:
-    if spec.doubt and not spec.rehearsed:
+    if spec.blocker and not spec.rehearsed:
         return Fit(target, None)
     trials = Trials(spec, target.memory_bytes)
     if prediction.peak is None:

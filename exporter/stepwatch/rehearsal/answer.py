@@ -4,11 +4,12 @@ from dataclasses import dataclass, replace
 
 from msgspec.structs import asdict
 
-from stepwatch.config import JobConfig
+from stepwatch.jobspec import JobConfig
 from stepwatch.model.flop import flop_per_token, token_cost
 from stepwatch.model.job import JobSpec
 from stepwatch.model.memory.planner import CONTEXT_BYTES
-from stepwatch.model.memory.prediction import COMPONENTS, Peak, Prediction
+from stepwatch.model.memory.prediction import Prediction
+from stepwatch.model.peak import COMPONENTS, Peak
 from stepwatch.model.state import model_state_bytes, vs_ddp_ratio
 from stepwatch.planning.as_json import plan_as_json
 from stepwatch.planning.plan import Fit, Plan

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from stepwatch.config.errors import printable
+from stepwatch.parsing.errors import printable
 from stepwatch.planning.as_text import breakdown, heading, notes, row
 from stepwatch.rehearsal.answer import Answer, place_of
 from stepwatch.status.words import counted, size

@@ -6,11 +6,12 @@ from dataclasses import fields
 from importlib.util import find_spec
 from pathlib import Path
 
-from stepwatch.config import ConfigError, job_from_mapping
-from stepwatch.config.deepspeed import ZERO_KEYS
+from stepwatch.jobspec import job_from_mapping
+from stepwatch.jobspec.deepspeed import ZERO_KEYS
 from stepwatch.model.fsdp import ZERO_STAGES
 from stepwatch.model.job import JobSpec
 from stepwatch.model.tuning import why_not_tuned
+from stepwatch.parsing.errors import ConfigError
 from stepwatch.planning.as_text import flag
 
 _SCRIPTS = Path(__file__).with_name("scripts")

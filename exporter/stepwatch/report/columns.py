@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Sequence
 
-from stepwatch.config.errors import printable
+from stepwatch.parsing.errors import printable
 
 
 def aligned(rows: Sequence[Sequence[str]], right: Container[int] = ()) -> list[str]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from stepwatch.config.errors import printable
+from stepwatch.parsing.errors import printable
 from stepwatch.report import wording
 from stepwatch.report.columns import aligned
 from stepwatch.report.document import Report, Run

@@ -7,7 +7,7 @@ import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 
-from stepwatch.config.errors import printable
+from stepwatch.parsing.errors import printable
 from stepwatch.report import wording
 from stepwatch.report.columns import aligned
 from stepwatch.report.document import Report, Run

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from stepwatch.config import JOB_KEYS
+from stepwatch.jobspec import JOB_KEYS
 from stepwatch.status import words
 from stepwatch.status.document import Job, Rank
 

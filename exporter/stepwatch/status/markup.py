@@ -9,7 +9,7 @@ from importlib import resources
 import jinja2
 from markupsafe import Markup
 
-from stepwatch.config.errors import printable
+from stepwatch.parsing.errors import printable
 from stepwatch.status import findings, jobs, words
 from stepwatch.status.document import Job
 

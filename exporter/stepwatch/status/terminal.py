@@ -9,7 +9,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from stepwatch.config.errors import printable
+from stepwatch.parsing.errors import printable
 from stepwatch.status import findings, jobs, summary, words
 from stepwatch.status.document import Job, Rank, Status
 from stepwatch.status.findings import FindingGroup

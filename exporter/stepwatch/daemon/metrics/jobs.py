@@ -5,7 +5,7 @@ from collections.abc import Callable
 from stepwatch.daemon.metrics.family import Distribution, Family, Scope, Value, info
 from stepwatch.engine.snapshot import JobView
 from stepwatch.engine.state.job import STEP_BOUNDS
-from stepwatch.model.memory.prediction import Peak
+from stepwatch.model.peak import Peak
 
 
 def _of_peak(read: Callable[[Peak], Value]) -> Callable[[JobView], Value]:

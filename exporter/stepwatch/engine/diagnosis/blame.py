@@ -31,7 +31,7 @@ def blame_waits(job: JobFacts) -> None:
             fixed |= {"pipeline_bubble": bubble, "communication": floor - bubble}
             account = None if stragglers == [number] else rest  # it does not wait for itself
             blame = Blame(pace.work + pace.wait, fixed, account, max(delayed, facts.steady.seconds))
-        facts.rank.accounts.waiting.blame(blame)
+        facts.rank.ledger.waiting.blame(blame)
 
 
 def share_failure_to_learn(job: JobFacts) -> None:
@@ -39,4 +39,4 @@ def share_failure_to_learn(job: JobFacts) -> None:
     learnings = [facts.rank.learning for facts in job.ranks.values() if facts.is_training]
     has_failed = any(learning.has_failed and learning.sees_loss for learning in learnings)
     for learning in learnings:
-        learning.is_in_vain = has_failed and not learning.sees_loss
+        learning.is_wasted = has_failed and not learning.sees_loss

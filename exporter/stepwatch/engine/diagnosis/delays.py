@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from stepwatch.engine.diagnosis.pace import WaitOf
 from stepwatch.engine.diagnosis.steady import Steady
-from stepwatch.engine.state.tally import BETWEEN_STEPS
+from stepwatch.engine.state.step_totals import BETWEEN_STEPS
 
 KEPT = 16
 LEAST_SHARE, LEAST_SECONDS = 0.5, 0.05  # of a slice's usual time. Less is noise.

@@ -237,11 +237,11 @@ class Diagnoser:
         if stalled and not standstill.is_excused(job, stalled, self._registry.config.hang_after_seconds):
             job.stalled = stalled
             for facts in map(job.ranks.__getitem__, stalled):
-                facts.rank.accounts.book_stall(facts.now - facts.rank.moved_at)
+                facts.rank.ledger.book_stall(facts.now - facts.rank.moved_at)
         elif any(facts.rank.pause == "suspended" for facts in job.ranks.values()):
             # Or it would count as compute, in whichever phase the process was stopped.
             for facts in filter(standstill.has_stopped, job.ranks.values()):
-                facts.rank.accounts.book_stall(facts.now - facts.rank.moved_at, "other")
+                facts.rank.ledger.book_stall(facts.now - facts.rank.moved_at, "other")
 
     def _raise_at_once(self, facts: RankFacts, now: Moment, may_reconnect: bool) -> None:
         rank = facts.rank

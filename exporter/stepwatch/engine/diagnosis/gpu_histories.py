@@ -44,4 +44,4 @@ class GpuHistories:
         self._sharers = Counter(rank.gpu for rank in running)
         for rank in running:
             if (gpu := self.reading_of(rank)) and gpu.power_watts is not None:
-                rank.accounts.add_energy(gpu.power_watts / self._sharers[rank.gpu], elapsed)
+                rank.ledger.add_energy(gpu.power_watts / self._sharers[rank.gpu], elapsed)

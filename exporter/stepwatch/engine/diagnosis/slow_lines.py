@@ -6,7 +6,7 @@ from dataclasses import replace
 from stepwatch.engine.diagnosis import wording
 from stepwatch.engine.diagnosis.facts import JobFacts, RankFacts
 from stepwatch.engine.diagnosis.finding import Cause, Finding
-from stepwatch.engine.state.tally import BETWEEN_STEPS
+from stepwatch.engine.state.step_totals import BETWEEN_STEPS
 from stepwatch.engine.state.time_by_line import WORKER, Function, TimeByLine
 from stepwatch.wire.frames import RUNTIME, origin_of
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from operator import attrgetter
 from typing import NamedTuple
 
-from stepwatch.engine.state.tally import BETWEEN_STEPS
+from stepwatch.engine.state.step_totals import BETWEEN_STEPS
 from stepwatch.engine.state.window import MIN_KEPT, Slice, Window
 
 ENOUGH_OF_WINDOW = 1 / 6

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import msgspec
 
-from stepwatch.config import JOB_KEYS
+from stepwatch.jobspec import JOB_KEYS
 from stepwatch.wire.limits import MAX_MODEL_CONFIG_BYTES
 from stepwatch.wire.messages import Hello, RefusedError
 

@@ -6,20 +6,21 @@ import logging
 import math
 from dataclasses import dataclass, replace
 
-from stepwatch.config import JobConfig
 from stepwatch.devices.reading import GpuReading
-from stepwatch.engine.state.accounts import MfuBasis
 from stepwatch.engine.state.budget import JOB_BYTES
 from stepwatch.engine.state.description import MODEL_KEY, Description, decoded
 from stepwatch.engine.state.owner import Owner
 from stepwatch.engine.state.quota import Allowance
 from stepwatch.engine.state.rank import Rank
 from stepwatch.engine.state.remedy import remedy
+from stepwatch.engine.state.time_ledger import MfuBasis
+from stepwatch.jobspec import JobConfig
 from stepwatch.model.flop import TokenCost, token_cost
 from stepwatch.model.hardware import peak_flops, share_of_card
 from stepwatch.model.job import JobSpec
 from stepwatch.model.memory import predict
-from stepwatch.model.memory.prediction import Peak, Prediction
+from stepwatch.model.memory.prediction import Prediction
+from stepwatch.model.peak import Peak
 from stepwatch.model.state import model_state_bytes, vs_ddp_ratio
 from stepwatch.wire.messages import Hello, Step
 
@@ -167,7 +168,7 @@ class Job:
                 self.expectation = _NOTHING_KNOWN
 
     def settle(self, rank: Rank, gpu: GpuReading | None) -> None:
-        rank.accounts.mfu_basis = self.expectation.mfu_basis_on(gpu, rank)
+        rank.ledger.mfu_basis = self.expectation.mfu_basis_on(gpu, rank)
         rank.settle_accounts()
 
     def observe(self, step: Step) -> None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from stepwatch.engine.state.tally import COMPUTE_PHASES
+from stepwatch.engine.state.step_totals import COMPUTE_PHASES
 from stepwatch.wire.messages import Step
 
 NOT_FINITE_STEPS = 10  # whose updates were applied
@@ -27,7 +27,7 @@ class Learning:
     def __init__(self) -> None:
         self.spell: Spell | None = None
         self.sees_loss = False
-        self.is_in_vain = False  # it sees no loss, as on a pipeline's early stage, and a peer's is not finite
+        self.is_wasted = False  # it sees no loss, as on a pipeline's early stage, and a peer's is not finite
 
     @property
     def has_failed(self) -> bool:
@@ -37,11 +37,11 @@ class Learning:
         """`steps` includes the record's. Returns the seconds of compute that are now known to be lost."""
         self.sees_loss |= record.not_finite is not None
         wasted = min(record.steps, max(record.not_finite or 0, record.skipped or 0))
-        if not record.steps or not (wasted or self.spell or self.is_in_vain):
+        if not record.steps or not (wasted or self.spell or self.is_wasted):
             return 0.0
         compute = sum((record.phases or {}).get(phase, 0.0) for phase in COMPUTE_PHASES)
         lost = self._follow(record, steps, wasted, compute * wasted / record.steps)
-        return compute if self.is_in_vain else lost
+        return compute if self.is_wasted else lost
 
     def _follow(self, record: Step, steps: int, wasted: int, seconds: float) -> float:
         spell, change = self.spell, wasted - GOOD_STEP_WEIGHT * (record.steps - wasted)

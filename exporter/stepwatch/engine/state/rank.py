@@ -10,15 +10,15 @@ from msgspec import structs
 
 from stepwatch.devices.reading import GpuReading, MigSlice
 from stepwatch.engine.state import budget, byes
-from stepwatch.engine.state.accounts import TimeAccounts
 from stepwatch.engine.state.checkpoints import Checkpoints
 from stepwatch.engine.state.host import HostUse
 from stepwatch.engine.state.learning import Learning
 from stepwatch.engine.state.names import Fits, Names, no_room
 from stepwatch.engine.state.owner import full_name
 from stepwatch.engine.state.slices import SliceIndex
-from stepwatch.engine.state.tally import BETWEEN_STEPS, NOT_LEARNING_SECONDS, Tally
+from stepwatch.engine.state.step_totals import BETWEEN_STEPS, NOT_LEARNING_SECONDS, StepTotals
 from stepwatch.engine.state.time_by_line import TimeByLine
+from stepwatch.engine.state.time_ledger import TimeLedger
 from stepwatch.engine.state.window import MAX_SLICES, MIN_SLICES, Window
 from stepwatch.model.mesh import Coordinates
 from stepwatch.wire.limits import GRACE_SECONDS, STANDSTILL_SECONDS, WARM_UP_STEPS
@@ -90,14 +90,14 @@ class Rank:
         self.run_number += 1
         self.may_be_new_run = False  # it is of another launch, and its first step will tell if it resumes
         self.run_started = self.attempt_started
-        self.earlier_attempts, self.earlier_steady = Tally(), Tally()
-        self.accounts = TimeAccounts()
+        self.earlier_attempts, self.earlier_steady = StepTotals(), StepTotals()
+        self.ledger = TimeLedger()
         self.out_of_memory: OutOfMemory | None = None
 
     def _begin_attempt(self, hello: Hello, now: float, timestamp: float) -> None:
         age = hello.elapsed_seconds or 0.0
         self.attempt_started = Moment(now - age, timestamp - age)
-        self.attempt, self.warm_up = Tally(), Tally()
+        self.attempt, self.warm_up = StepTotals(), StepTotals()
         self.window = Window(self._names, self._affordable_slices)
         self.checkpoints = Checkpoints()
         self.heartbeat = Heartbeat()
@@ -125,9 +125,9 @@ class Rank:
         return None if place is None else Coordinates(**structs.asdict(place))
 
     @property
-    def steady(self) -> Tally:
+    def steady(self) -> StepTotals:
         """The sum of the run's records after each attempt's warm-up."""
-        return Tally.of((self.earlier_steady, self.attempt.without(self.warm_up)))
+        return StepTotals.of((self.earlier_steady, self.attempt.without(self.warm_up)))
 
     @property
     def told_of_error(self) -> bool:
@@ -253,7 +253,7 @@ class Rank:
             if now - step.seconds > self.resumed_at + ENDING_SECONDS:  # its trainer has left the time out
                 self._suspension_seconds = 0.0
             return False
-        self.accounts.book_suspension(step.seconds)
+        self.ledger.book_suspension(step.seconds)
         self._suspension_seconds, step.seconds, step.phases = 0.0, 0.0, None
         for collective in step.collectives or ():
             collective.seconds = None
@@ -275,7 +275,7 @@ class Rank:
         if is_timed or not self.window.slices:
             self.window.add(step, now, window_seconds, attempt.seconds, is_warm_up)
         if lost := self.learning.add(step, attempt.steps):
-            self.accounts.add_not_learning(lost)
+            self.ledger.add_not_learning(lost)
             counts = self.window.slices[-1].counts
             counts[NOT_LEARNING_SECONDS] = counts.get(NOT_LEARNING_SECONDS, 0.0) + lost
         self.moved_at = self.reported_at = now
@@ -349,7 +349,7 @@ class Rank:
 
     def settle_accounts(self) -> None:
         trains_since = max(self.began_at, (self.reported_at or 0.0) - self.attempt.seconds)
-        self.accounts.settle(self.attempt, self.warm_up, self.step_number, trains_since)
+        self.ledger.settle(self.attempt, self.warm_up, self.step_number, trains_since)
 
     def end(
         self, bye: Bye | None, now: float, timestamp: float, terminated_at: float, shows_text: bool
@@ -402,14 +402,14 @@ class Rank:
         refusal = self._names.admit(totals, fits)
         self.fit_window()
         seen_wait = self.attempt.phases.get("communication", 0.0)
-        self.attempt, self.step_number = Tally(), totals.step
+        self.attempt, self.step_number = StepTotals(), totals.step
         self.attempt.add(totals)
         if totals.steps <= WARM_UP_STEPS:  # from more, the warm-up cannot be taken out
-            self.warm_up = Tally.of([self.attempt])
+            self.warm_up = StepTotals.of([self.attempt])
         if self.may_be_new_run and totals.steps:
             self._decide_run()
         if self.hello.world_size != 1:
-            self.accounts.add_unseen_wait(max(0.0, self.attempt.phases.get("communication", 0.0) - seen_wait))
+            self.ledger.add_unseen_wait(max(0.0, self.attempt.phases.get("communication", 0.0) - seen_wait))
         if not self.window.slices:  # what came before is in no checkpoint's period
             self.checkpoints = Checkpoints(since=self.attempt.seconds)
         return refusal
@@ -426,7 +426,7 @@ class Rank:
 
     def _restart(self, hello: Hello, now: float, timestamp: float) -> None:
         self.settle_accounts()
-        self.accounts.interrupt(self.reported_at or self.began_at, was_clean=self.status == "finished")
+        self.ledger.interrupt(self.reported_at or self.began_at, was_clean=self.status == "finished")
         self.earlier_attempts.absorb(self.attempt)
         self.earlier_steady = self.steady
         self.may_be_new_run |= self.is_other_launch(hello)

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from stepwatch.config import Config, JobConfig
+from stepwatch.config import Config
 from stepwatch.engine.state.budget import Budget, WindowShare
 from stepwatch.engine.state.description import Description
 from stepwatch.engine.state.job import Job
@@ -15,6 +15,7 @@ from stepwatch.engine.state.rank import Peer, Rank
 from stepwatch.engine.state.same_name import holder_in, job_for, misplaced_ranks
 from stepwatch.engine.state.slices import SliceIndex
 from stepwatch.engine.state.window import MAX_SLICES
+from stepwatch.jobspec import JobConfig
 from stepwatch.model import GpuTelemetrySample
 from stepwatch.wire.messages import Bye, Hello, RefusedError
 

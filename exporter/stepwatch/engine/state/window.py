@@ -6,7 +6,7 @@ import statistics
 from collections import deque
 
 from stepwatch.engine.state.names import Names
-from stepwatch.engine.state.tally import Tally
+from stepwatch.engine.state.step_totals import StepTotals
 from stepwatch.wire.messages import Record
 
 MAX_SLICES, MIN_SLICES = 120, 8  # the fewer, when memory is short
@@ -15,7 +15,7 @@ YOUNG_SLICES, LEAST_WIDTH_SECONDS = 8, 0.05
 MIN_KEPT = 6  # however old, so that steps as long as the window can be judged
 
 
-class Slice(Tally):
+class Slice(StepTotals):
     """Consecutive records. Slow steps get a slice each, and fast ones share one."""
 
     __slots__ = (

@@ -7,7 +7,8 @@ from typing import Any
 from stepwatch.model.adapters import adapter_parameters
 from stepwatch.model.job import JobSpec
 from stepwatch.model.memory import predict
-from stepwatch.model.memory.prediction import Peak, Prediction
+from stepwatch.model.memory.prediction import Prediction
+from stepwatch.model.peak import Peak
 
 Keys = Mapping[str, Any]
 

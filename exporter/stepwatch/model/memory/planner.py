@@ -16,10 +16,11 @@ from stepwatch.model.memory.fsdp_layouts import Fsdp1, Fsdp2
 from stepwatch.model.memory.layout import Layout
 from stepwatch.model.memory.megatron import megatron_assumptions, megatron_stages
 from stepwatch.model.memory.parallel import parallel_assumptions, parallel_stages, why_not_split
-from stepwatch.model.memory.prediction import COMPONENTS, Peak, Prediction, Stage, StageMemory
+from stepwatch.model.memory.prediction import Prediction, Stage, StageMemory
 from stepwatch.model.memory.reference import with_reference
 from stepwatch.model.memory.step import Moment, moments, resting_bytes
 from stepwatch.model.memory.zero_layouts import ZeroWithShardedWeights, ZeroWithWholeWeights
+from stepwatch.model.peak import COMPONENTS, Peak
 from stepwatch.model.plain_state import fsdp_config, plain_state_bytes, reference_bytes
 from stepwatch.model.tuning import why_not_tuned
 
@@ -37,8 +38,8 @@ def predict(spec: JobSpec) -> Prediction:
     if spec.rehearsed:
         return Prediction(spec.rehearsed.peak, assumptions=("the peak is that of the job's rehearsal",))
     model, config = spec.architecture, fsdp_config(spec)
-    if spec.doubt:
-        return Prediction(None, spec.doubt)
+    if spec.blocker:
+        return Prediction(None, spec.blocker)
     if model is None:
         remedy = "`stepwatch rehearse` measures it" if "model" in spec.given else "give `model`"
         return Prediction(None, f"model state only: the architecture is not known; {remedy}")

@@ -12,7 +12,7 @@ from stepwatch.engine.diagnosis.pace import Pace
 from stepwatch.engine.diagnosis.rules.phases import COLLECTOR_ADVICE, LOADER_ADVICE
 from stepwatch.engine.diagnosis.stages import STANDARD_ERRORS, Stage
 from stepwatch.engine.scores import bus_bandwidths
-from stepwatch.engine.state.tally import Tally
+from stepwatch.engine.state.step_totals import StepTotals
 from stepwatch.status.words import duration, size
 from stepwatch.status.words import number as figure
 
@@ -197,7 +197,7 @@ def _tokens_a_step(facts: RankFacts) -> float:
 
 
 def _busiest_collective(facts: RankFacts) -> str:
-    total = Tally.of(facts.latest.slices if facts.latest else ())
+    total = StepTotals.of(facts.latest.slices if facts.latest else ())
     bandwidths = bus_bandwidths(total)
     if not bandwidths:
         return ""

@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 
 from stepwatch.rehearsal.inside.values.contents import (
-    Doubt,
+    Taint,
     Value,
     contents_of,
     is_real,
@@ -131,7 +131,7 @@ def _run(
         elif value is None:
             spoil(output)
         else:
-            remember(output, value.host, max(value.doubt, Doubt.PEERS if call.size > 1 else Doubt.NONE))
+            remember(output, value.host, max(value.taint, Taint.PEERS if call.size > 1 else Taint.NONE))
     return result
 
 
@@ -143,4 +143,4 @@ def _result(output: Any, source: Any, make: Function) -> Value | None:
         return None
     value = value_of(source, contents)
     host = make(value.host)
-    return Value(host.reshape(output.shape).clone(), value.doubt) if host.numel() == output.numel() else None
+    return Value(host.reshape(output.shape).clone(), value.taint) if host.numel() == output.numel() else None

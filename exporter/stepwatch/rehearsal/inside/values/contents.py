@@ -12,7 +12,7 @@ _MOST_COUNTS, _MOST_ROUTED, _MOST_OTHERS, _MOST_IN_BACKWARD = 1 << 25, 1 << 23, 
 _COUNTING = (torch.bool, torch.int16, torch.int32, torch.int64)  # single bytes are quantised weights
 
 
-class Doubt(IntEnum):
+class Taint(IntEnum):
     """A result has the highest of its inputs'."""
 
     NONE = 0
@@ -26,14 +26,14 @@ class Contents(NamedTuple):
     """Never changed once made, so an operator's inputs stay as they were while its kernel runs."""
 
     values: Any  # the whole storage in one dimension, or with no dimension one value for all of it
-    doubt: Doubt
+    taint: Taint
 
 
 class Value(NamedTuple):
     """Of one tensor."""
 
     host: Any
-    doubt: Doubt
+    taint: Taint
     is_uniform: bool = False
 
 
@@ -50,15 +50,15 @@ def is_counting(tensor: Any) -> bool:
     return tensor.dtype in _COUNTING
 
 
-def _most_elements(tensor: Any, doubt: Doubt) -> int:
+def _most_elements(tensor: Any, taint: Taint) -> int:
     """Weights are never followed, but a table of tokens by experts is, whatever its type."""
-    if is_counting(tensor) and doubt is not Doubt.UNCOMPUTED:
+    if is_counting(tensor) and taint is not Taint.UNCOMPUTED:
         return _MOST_COUNTS
-    return _MOST_ROUTED if doubt is Doubt.CHOSEN else _MOST_OTHERS
+    return _MOST_ROUTED if taint is Taint.CHOSEN else _MOST_OTHERS
 
 
-def is_small(tensor: Any, doubt: Doubt = Doubt.NONE) -> bool:
-    return bool(tensor.numel() <= _most_elements(tensor, doubt))
+def is_small(tensor: Any, taint: Taint = Taint.NONE) -> bool:
+    return bool(tensor.numel() <= _most_elements(tensor, taint))
 
 
 def contents_of(tensor: Any) -> Contents | None:
@@ -72,17 +72,17 @@ def forget(tensor: Any) -> None:
 def value_of(tensor: Any, contents: Contents | None) -> Value:
     """What was not computed is 1 if it is real, which is finite and safe to divide by, and otherwise 0."""
     if not tensor.is_cuda:
-        return Value(tensor.detach(), Doubt.NONE, tensor.dim() == 0)
+        return Value(tensor.detach(), Taint.NONE, tensor.dim() == 0)
     if contents is not None and (values := _as_type(contents.values, tensor.dtype)) is not None:
         if values.dim() == 0:
-            return Value(values.expand(tensor.shape), contents.doubt, True)
+            return Value(values.expand(tensor.shape), contents.taint, True)
         if _end(tensor) <= len(values):
-            return Value(_view(values, tensor), contents.doubt)
+            return Value(_view(values, tensor), contents.taint)
     guess = torch.full((), int(is_real(tensor)), dtype=tensor.dtype, device="cpu")
-    return Value(guess.expand(tensor.shape), Doubt.UNCOMPUTED if tensor.numel() else Doubt.NONE, True)
+    return Value(guess.expand(tensor.shape), Taint.UNCOMPUTED if tensor.numel() else Taint.NONE, True)
 
 
-def remember(tensor: Any, host: Any, doubt: Doubt) -> None:
+def remember(tensor: Any, host: Any, taint: Taint) -> None:
     """`host` has the tensor's shape, or one element."""
     if not tensor.numel():
         return
@@ -94,11 +94,11 @@ def remember(tensor: Any, host: Any, doubt: Doubt) -> None:
     length = storage.nbytes() // tensor.element_size()
     if tensor.numel() == length and host.numel() == 1:
         values = host.reshape(()).to(tensor.dtype, copy=True)
-    elif length > _most_elements(tensor, doubt):
+    elif length > _most_elements(tensor, taint):
         if not is_counting(tensor):
             forget(tensor)
             return
-        values, doubt = torch.zeros((), dtype=tensor.dtype, device="cpu"), Doubt.UNCOMPUTED
+        values, taint = torch.zeros((), dtype=tensor.dtype, device="cpu"), Taint.UNCOMPUTED
     else:
         values = torch.zeros(length, dtype=tensor.dtype, device="cpu")
         if tensor.numel() < length:
@@ -106,12 +106,12 @@ def remember(tensor: Any, host: Any, doubt: Doubt) -> None:
             rest = None if before is None else _as_type(before.values, tensor.dtype)
             if before is not None and rest is not None and (rest.dim() == 0 or len(rest) == length):
                 values.copy_(rest)
-                doubt = max(doubt, before.doubt)
+                taint = max(taint, before.taint)
             elif before is not None or is_real(tensor):  # otherwise it is new, and is filled part by part
                 forget(tensor)
                 return
         _view(values, tensor).copy_(host.reshape(()) if host.numel() == 1 else host)
-    _known[key] = Contents(values, doubt)
+    _known[key] = Contents(values, taint)
     if key not in _watched:
         _watched[key] = weakref.ref(storage, lambda _: (_known.pop(key, None), _watched.pop(key, None)))
 
@@ -121,14 +121,14 @@ def spoil(tensor: Any) -> None:
     if not is_counting(tensor):
         forget(tensor)
     else:
-        remember(tensor, torch.zeros((), device="cpu"), Doubt.UNCOMPUTED)
+        remember(tensor, torch.zeros((), device="cpu"), Taint.UNCOMPUTED)
 
 
 def distrust(tensor: Any) -> None:
     """A kernel that is no operator was given it. What holds one value throughout is likely its output."""
     contents = contents_of(tensor)
     if contents is not None and contents.values.dim() == 0:
-        _known[_key(tensor)] = contents._replace(doubt=Doubt.UNCOMPUTED)
+        _known[_key(tensor)] = contents._replace(taint=Taint.UNCOMPUTED)
 
 
 def _is_making_gradients() -> bool:

@@ -14,7 +14,7 @@ import torch
 from stepwatch.rehearsal.inside.values import choices
 from stepwatch.rehearsal.inside.values.contents import (
     Contents,
-    Doubt,
+    Taint,
     Value,
     contents_of,
     forget,
@@ -151,7 +151,7 @@ class _Operator:
                 if output.is_cuda:
                     remember(output, host, computed[2])
         if self._name == "equal":
-            self._note(Doubt.UNCOMPUTED if computed is None else computed[2], steers=True)
+            self._note(Taint.UNCOMPUTED if computed is None else computed[2], steers=True)
             return args[0].shape == args[1].shape and (computed is None or computed[0])
         return result
 
@@ -160,9 +160,9 @@ class _Operator:
         seen = set(map(id, written))
         return written + [each for each in tensors_in((result,)) if id(each) not in seen]
 
-    def _compute(self, call: _Call, outputs: list[Any]) -> tuple[Any, list[Any], Doubt] | None:
-        """The CPU's result, its outputs and their doubt. Real numbers are never made from guessed ones."""
-        routes = self._name in ("scatter", "scatter_") and call.value(call.args[2]).doubt is Doubt.CHOSEN
+    def _compute(self, call: _Call, outputs: list[Any]) -> tuple[Any, list[Any], Taint] | None:
+        """The CPU's result, its outputs and their taint. Real numbers are never made from guessed ones."""
+        routes = self._name in ("scatter", "scatter_") and call.value(call.args[2]).taint is Taint.CHOSEN
         # Where the chosen experts' scores land among zeros matters, though their sizes do not.
         needed = [call.args[0], call.args[2]] if routes else call.inputs
         lacks = any(map(call.lacks, needed))
@@ -171,14 +171,14 @@ class _Operator:
         if lacks and self._name in choices.CHOOSERS:
             return None
         values = {id(each): call.value(each) for each in call.inputs}
-        doubt = max((values[id(each)].doubt for each in needed), default=Doubt.NONE)
+        taint = max((values[id(each)].taint for each in needed), default=Taint.NONE)
         is_uniform = (
             (self._name in _KEEP_UNIFORM or "pointwise" in self._tags)
             and "nondeterministic_seeded" not in self._tags
             and all(value.is_uniform for value in values.values())
             and all(each.numel() for each in call.inputs)
         )
-        if not is_uniform and not all(is_small(each, doubt) for each in (*outputs, *call.inputs)):
+        if not is_uniform and not all(is_small(each, taint) for each in (*outputs, *call.inputs)):
             return None
         written = set(map(id, self._outputs(call.args, call.kwargs, None)))
 
@@ -201,7 +201,7 @@ class _Operator:
             is_uniform or all(host.shape == output.shape for host, output in zip(hosts, outputs))  # noqa: B905
         ):
             return None
-        return result, hosts, min(doubt, Doubt.FINITE) if self._asks_if_finite(call.args) else doubt
+        return result, hosts, min(taint, Taint.FINITE) if self._asks_if_finite(call.args) else taint
 
     def _asks_if_finite(self, args: tuple[Any, ...]) -> bool:
         """`isfinite` and `isinf` reach a kernel as comparisons with the number itself, or with infinity."""
@@ -229,16 +229,16 @@ class _Operator:
         ):
             names = (each.name for each in self._overload._schema.arguments)
             dim = {**dict(zip(names, call.args)), **call.kwargs}.get("dim", choices.CHOOSERS[self._name])  # noqa: B905
-            remember(indices, choices.choose(self._name, scores, dim, indices), Doubt.CHOSEN)
+            remember(indices, choices.choose(self._name, scores, dim, indices), Taint.CHOSEN)
 
-    def _note(self, doubt: Doubt, steers: bool) -> None:
+    def _note(self, taint: Taint, steers: bool) -> None:
         if not _thread.is_checking:
-            self._reads.note(doubt, steers)
+            self._reads.note(taint, steers)
 
     def read_scalar(self, real: Function, args: tuple[Any, ...], _: dict[str, Any]) -> Any:
         real(*args)
         value = value_of(args[0], contents_of(args[0]))
-        self._note(value.doubt, steers=not is_real(args[0]))
+        self._note(value.taint, steers=not is_real(args[0]))
         return value.host.item()
 
     def copy(self, real: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -250,16 +250,16 @@ class _Operator:
             source
         ):  # more is a checkpoint or an offloaded state, and need not fill the host's memory
             value = value_of(source, contents_of(source))
-            self._note(value.doubt, steers=is_counting(source))
+            self._note(value.taint, steers=is_counting(source))
             target.detach().copy_(value.host)
         elif is_counting(source):
-            self._note(Doubt.UNCOMPUTED, steers=True)
+            self._note(Taint.UNCOMPUTED, steers=True)
         return result
 
     def size_by_values(self, _: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         source = args[0]
         value = value_of(source, contents_of(source))
-        self._reads.note(value.doubt, steers=True)
+        self._reads.note(value.taint, steers=True)
         if self._name != "nonzero":
             return tuple(host.to(source.device) for host in self._overload(value.host, *args[1:], **kwargs))
         host = value.host.nonzero() if is_small(source) else None
@@ -267,7 +267,7 @@ class _Operator:
         if (found := kwargs.get("out")) is None:
             found = source.new_empty((source.dim(), count), dtype=torch.int64).t()
         found.resize_(count, source.dim())
-        spoil(found) if host is None else remember(found, host, value.doubt)
+        spoil(found) if host is None else remember(found, host, value.taint)
         return found
 
 

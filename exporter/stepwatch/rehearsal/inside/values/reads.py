@@ -7,7 +7,7 @@ from collections.abc import Callable
 from types import FrameType
 
 from stepwatch.client.stacks import without_ours
-from stepwatch.rehearsal.inside.values.contents import Doubt
+from stepwatch.rehearsal.inside.values.contents import Taint
 from stepwatch.wire.frames import innermost_caller, short_path
 
 MOST_LINES = 5
@@ -21,16 +21,16 @@ class Reads:
         self._lines: set[str] = set()
         self._said: set[str] = set()
 
-    def note(self, doubt: Doubt, steers: bool) -> None:
+    def note(self, taint: Taint, steers: bool) -> None:
         """Flags, counts and sizes steer. A real number is nearly always a loss or a norm for the log."""
-        if doubt is Doubt.NONE or _is_asked_by_the_client():
+        if taint is Taint.NONE or _is_asked_by_the_client():
             return
-        if doubt is Doubt.PEERS:
+        if taint is Taint.PEERS:
             if steers and not _is_asked_by_pytorch():
                 self._assume("counts and flags that come from other ranks are taken to equal this rank's")
-        elif doubt is Doubt.FINITE:
+        elif taint is Taint.FINITE:
             self._assume("the loss and the gradients are taken to be finite, so no update is skipped")
-        elif doubt is Doubt.CHOSEN:
+        elif taint is Taint.CHOSEN:
             self._say_once(_CHOICES)
         elif not steers:
             self._say_once(_NUMBERS)

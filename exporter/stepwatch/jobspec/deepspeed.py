@@ -4,13 +4,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from stepwatch.config.document import Node
-from stepwatch.config.files import read_json
-from stepwatch.config.job_keys import ELEMENTS
-from stepwatch.config.supplied import Supplied, is_auto
-from stepwatch.config.values import boolean, text, whole
+from stepwatch.jobspec.job_keys import ELEMENTS
+from stepwatch.jobspec.supplied import Supplied, is_auto
 from stepwatch.model.architecture import Architecture
 from stepwatch.model.choices import OPTIMIZER, Choice, squashed
+from stepwatch.parsing.document import Node
+from stepwatch.parsing.files import read_json
+from stepwatch.parsing.values import boolean, text, whole
 
 STAGES = ("no_shard", "shard_optimizer", "shard_grad_op", "full_shard")
 # How Hugging Face's Trainer and accelerate fill in "auto", from the model's hidden size.
@@ -105,7 +105,7 @@ def _read_zero(section: Node | None, supplied: Supplied, hidden_size: int | None
     if (secondary := zero.get("zero_hpz_partition_size")) and secondary.parse(ELEMENTS) > 1:
         unmodelled = "zero_hpz_partition_size keeps a second copy of the weights that is not counted"
         supplied.warnings.append(unmodelled)
-        supplied.doubt = f"{unmodelled}; `stepwatch rehearse` measures the job"
+        supplied.blocker = f"{unmodelled}; `stepwatch rehearse` measures the job"
 
 
 def _read_precision(document: Node, supplied: Supplied) -> None:

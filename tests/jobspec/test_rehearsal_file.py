@@ -7,8 +7,8 @@ import pytest
 from click.testing import CliRunner
 
 from stepwatch.cli import main
-from stepwatch.config import job_from_mapping
 from stepwatch.daemon.web.page import render_page
+from stepwatch.jobspec import job_from_mapping
 from stepwatch.runs import format
 from tests.support.daemon import hello, step
 from tests.support.node import Node

@@ -23,7 +23,7 @@ class RecipeNotes:
     defaulted: frozenset[str]  # the job keys that have the trainer's default
 
     @property
-    def doubt(self) -> str | None:
+    def blocker(self) -> str | None:
         keys = list(dict.fromkeys(each.key for each in self.unread if each.withholds_verdict))
         if not keys:
             return None

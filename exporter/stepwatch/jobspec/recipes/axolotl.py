@@ -2,11 +2,11 @@
 
 import re
 
-from stepwatch.config.job_keys import LENGTH, RANKS
-from stepwatch.config.recipes import hf_trainer as hf
-from stepwatch.config.recipes.recipe import Recipe, is_off, word
-from stepwatch.config.values import boolean, text
+from stepwatch.jobspec.job_keys import LENGTH, RANKS
+from stepwatch.jobspec.recipes import hf_trainer as hf
+from stepwatch.jobspec.recipes.recipe import Recipe, is_off, word
 from stepwatch.model.choices import shown
+from stepwatch.parsing.values import boolean, text
 
 _METHODS = {
     hf.NOT_A_LANGUAGE_LOSS: "reward_model process_reward_model trainer_cls diffusion diffusion_lm kd_trainer",

@@ -9,13 +9,13 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, TypeVar
 
-from stepwatch.config.consistency import Values
-from stepwatch.config.document import Node
-from stepwatch.config.job_keys import JOB_KEYS
-from stepwatch.config.recipes.notes import Unread
-from stepwatch.config.values import boolean, text
+from stepwatch.jobspec.consistency import Values
+from stepwatch.jobspec.job_keys import JOB_KEYS
+from stepwatch.jobspec.recipe_notes import Unread
 from stepwatch.model.architecture import Architecture
 from stepwatch.model.choices import nearest, shown
+from stepwatch.parsing.document import Node
+from stepwatch.parsing.values import boolean, text
 
 T = TypeVar("T")
 

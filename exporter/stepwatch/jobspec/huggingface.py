@@ -6,12 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
-from stepwatch.config import values
-from stepwatch.config.document import Node
-from stepwatch.config.files import read_json, read_text
-from stepwatch.config.job_keys import MAX_PARAMETERS
-from stepwatch.config.safetensors import UncountedError, stored_parameters
+from stepwatch.jobspec.job_keys import MAX_PARAMETERS
+from stepwatch.jobspec.safetensors import UncountedError, stored_parameters
 from stepwatch.model.architecture import Architecture, ArchitectureError, describe_architecture
+from stepwatch.parsing import values
+from stepwatch.parsing.document import Node
+from stepwatch.parsing.files import read_json, read_text
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 

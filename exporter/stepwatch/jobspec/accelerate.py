@@ -4,13 +4,13 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from stepwatch.config.deepspeed import read_offload, read_stage
-from stepwatch.config.document import Node
-from stepwatch.config.files import read_yaml
-from stepwatch.config.job_keys import RANKS
-from stepwatch.config.supplied import Supplied
-from stepwatch.config.values import boolean, text, whole
+from stepwatch.jobspec.deepspeed import read_offload, read_stage
+from stepwatch.jobspec.job_keys import RANKS
+from stepwatch.jobspec.supplied import Supplied
 from stepwatch.model.choices import HYBRID_SHARDINGS, Choice
+from stepwatch.parsing.document import Node
+from stepwatch.parsing.files import read_yaml
+from stepwatch.parsing.values import boolean, text, whole
 
 _LAUNCHER = Choice(
     {

@@ -3,7 +3,8 @@ import json
 import pytest
 import yaml
 
-from stepwatch.config import ConfigError, job_from_mapping
+from stepwatch.jobspec import job_from_mapping
+from stepwatch.parsing.errors import ConfigError
 from tests.model.tiny_models import TINY_MODELS
 
 LLAMA = json.dumps(TINY_MODELS["llama"], indent=1)

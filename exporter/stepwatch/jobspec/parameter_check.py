@@ -1,4 +1,4 @@
-"""Whether a model's config is believed, given the other counts of its parameters."""
+"""Whether a model's config is trusted, given the other counts of its parameters."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -7,14 +7,14 @@ from stepwatch.model.architecture import Architecture, Weight
 
 # Adapters or another head change a model's size by less than this share.
 SAME_MODEL_TOLERANCE = 0.1
-# A guessed family is believed only if it has the same matrices: norms and biases are less than this share.
+# A guessed family is trusted only if it has the same matrices: norms and biases are less than this share.
 SAME_SHAPE_TOLERANCE = 0.005
 
 
-class Belief(NamedTuple):
+class ParameterCheck(NamedTuple):
     architecture: Architecture | None
     parameters: int | None = None  # where the config's own count is not the best one
-    doubt: str | None = None
+    blocker: str | None = None
     warning: str | None = None
 
 
@@ -22,37 +22,39 @@ def is_same_model(count: int, other: int) -> bool:
     return abs(count - other) <= SAME_MODEL_TOLERANCE * max(count, other)
 
 
-def is_same_shape(count: int, witness: int) -> bool:
-    return abs(count - witness) <= SAME_SHAPE_TOLERANCE * witness
+def is_same_shape(count: int, other_count: int) -> bool:
+    return abs(count - other_count) <= SAME_SHAPE_TOLERANCE * other_count
 
 
-def believe(model: Architecture, adapters: int, stated: int | None, reported: int | None) -> Belief:
+def check_parameters(
+    model: Architecture, adapters: int, stated: int | None, reported: int | None
+) -> ParameterCheck:
     """`stated` is the job's `parameters`, and `reported` the trainer's count."""
     count, stored = model.parameters + adapters, model.stored_parameters
     if not model.is_guessed:
         if stated and not any(is_same_model(each + adapters, stated) for each in _readings(model)):
             return _contradicted(stated, f"the {model.parameters:,} of `model`")
-        return Belief(model)
+        return ParameterCheck(model)
     if stated and stored and not is_same_model(stated, stored):
         return _contradicted(stated, f"the {stored:,} in the weights of `model`")
     if stated and reported and not is_same_model(stated, reported):
         reported = None
-    witness = reported or stored or stated
-    if witness is None:
-        doubt = (
+    other_count = reported or stored or stated
+    if other_count is None:
+        blocker = (
             f"{model.guess}, so the model's size is not confirmed; give `parameters`, or a folder that also "
             "holds its safetensors weights, or measure the job with `stepwatch rehearse`"
         )
-        return Belief(None, doubt=doubt)
-    if is_same_shape(count, witness):
-        return Belief(model, stored + adapters if stored and not reported else witness)
-    if is_same_shape(model.parameters, witness):
-        return Belief(model, witness + adapters)
+        return ParameterCheck(None, blocker=blocker)
+    if is_same_shape(count, other_count):
+        return ParameterCheck(model, stored + adapters if stored and not reported else other_count)
+    if is_same_shape(model.parameters, other_count):
+        return ParameterCheck(model, other_count + adapters)
     warning = (
-        f"{model.guess}, and no known family has its {witness:,} parameters; "
+        f"{model.guess}, and no known family has its {other_count:,} parameters; "
         "`stepwatch rehearse` measures its peak"
     )
-    return Belief(None, witness, warning=warning)
+    return ParameterCheck(None, other_count, warning=warning)
 
 
 def _readings(model: Architecture) -> list[int]:
@@ -62,9 +64,9 @@ def _readings(model: Architecture) -> list[int]:
     return [model.parameters - absent for absent in (0, towers, output, towers + output)]
 
 
-def _contradicted(stated: int, other: str) -> Belief:
-    doubt = f"parameters is {stated:,}, which is far from {other}; correct one, or leave `parameters` out"
-    return Belief(None, doubt=doubt)
+def _contradicted(stated: int, other: str) -> ParameterCheck:
+    blocker = f"parameters is {stated:,}, which is far from {other}; correct one, or leave `parameters` out"
+    return ParameterCheck(None, blocker=blocker)
 
 
 def with_surplus(model: Architecture, parameters: int) -> Architecture:

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stepwatch.config import JOB_KEYS, JobConfig, job_from_mapping
+from stepwatch.jobspec import JOB_KEYS, JobConfig, job_from_mapping
 from stepwatch.model import choices
 from stepwatch.model.job import JobSpec
 from stepwatch.model.state import model_state_bytes, vs_ddp_ratio

@@ -2,9 +2,9 @@
 
 from collections.abc import Collection
 
-from stepwatch.config.document import Node
-from stepwatch.config.job_keys import JOB_KEYS
+from stepwatch.jobspec.job_keys import JOB_KEYS
 from stepwatch.model.choices import nearest
+from stepwatch.parsing.document import Node
 
 AXOLOTL, LLAMA_FACTORY, TRL = "axolotl", "LLaMA-Factory", "TRL"
 # For each trainer, the key that names its model, and keys that tell it from a script with a like key.

@@ -1,4 +1,4 @@
-"""When a model's config is believed, and what confirms a guess."""
+"""When a model's config is trusted, and what confirms a guess."""
 
 import json
 import math
@@ -6,8 +6,8 @@ import os
 
 import pytest
 
-from stepwatch.config import job_from_mapping
-from stepwatch.config.safetensors import INDEX, SINGLE
+from stepwatch.jobspec import job_from_mapping
+from stepwatch.jobspec.safetensors import INDEX, SINGLE
 from stepwatch.model.architecture import describe_architecture
 from stepwatch.model.flop import flop_per_token
 from stepwatch.model.memory import predict
@@ -59,7 +59,7 @@ def figures(spec):
 def test_a_guess_gives_no_figure_and_says_what_would(resolve, config):
     spec = resolve(config)
     assert figures(spec) == (None, None, None, None)
-    assert "stepwatch rehearse" in spec.doubt
+    assert "stepwatch rehearse" in spec.blocker
     assert "lacks" not in " ".join(spec.warnings)
 
 
@@ -104,7 +104,7 @@ def test_headers_confirm_a_guess_under_lora_too(resolve, folder):
 def test_headers_outweigh_a_rounded_count_that_happens_to_agree(resolve, folder):
     write_header(folder / SINGLE, {**TENSORS, "more": ("F32", [5000])})
     assert predict(resolve(NOVEL, parameters=SIZE)).peak is None
-    assert "far from the 144,440" in resolve(NOVEL, parameters="1B").doubt
+    assert "far from the 144,440" in resolve(NOVEL, parameters="1B").blocker
 
 
 def test_what_is_stored_but_not_trained_is_not_counted(resolve, folder):
@@ -150,7 +150,7 @@ def test_files_that_give_no_count_say_why(resolve, folder, name, content, cause)
 def test_a_count_far_from_the_models_forbids_a_verdict(resolve, count):
     spec = resolve(LLAMA, parameters=count)
     assert (spec.architecture, predict(spec).peak) == (None, None)
-    assert f"{count:,}, which is far from the {SIZE:,}" in spec.doubt
+    assert f"{count:,}, which is far from the {SIZE:,}" in spec.blocker
 
 
 def test_a_little_more_than_the_models_count_is_in_the_peak_too(resolve):

@@ -3,17 +3,17 @@
 import os
 from dataclasses import replace
 
-from stepwatch.config.accelerate import STRATEGY
-from stepwatch.config.consistency import Values
-from stepwatch.config.deepspeed import supplied_by_deepspeed
-from stepwatch.config.document import Node
-from stepwatch.config.files import read_json
-from stepwatch.config.jobs import read_launcher_files
-from stepwatch.config.recipes import hf_trainer as hf
-from stepwatch.config.recipes.recipe import Recipe, is_off, located
-from stepwatch.config.supplied import Supplied, existing_file
-from stepwatch.config.values import boolean, text, whole
+from stepwatch.jobspec.accelerate import STRATEGY
+from stepwatch.jobspec.consistency import Values
+from stepwatch.jobspec.deepspeed import supplied_by_deepspeed
+from stepwatch.jobspec.jobs import read_launcher_files
+from stepwatch.jobspec.recipes import hf_trainer as hf
+from stepwatch.jobspec.recipes.recipe import Recipe, is_off, located
+from stepwatch.jobspec.supplied import Supplied, existing_file
 from stepwatch.model.choices import HYBRID_SHARDINGS
+from stepwatch.parsing.document import Node
+from stepwatch.parsing.files import read_json
+from stepwatch.parsing.values import boolean, text, whole
 
 # The accelerate configs that TRL ships, which a recipe may give by name.
 _TRL_CONFIGS: dict[str, Values] = {

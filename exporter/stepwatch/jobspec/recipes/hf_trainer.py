@@ -1,9 +1,9 @@
 """Keys of Hugging Face's Trainer and of PEFT, on which all three trainers are built."""
 
-from stepwatch.config.document import Node
-from stepwatch.config.errors import ConfigError
-from stepwatch.config.recipes.recipe import Recipe, word
+from stepwatch.jobspec.recipes.recipe import Recipe, word
 from stepwatch.model.choices import Choice
+from stepwatch.parsing.document import Node
+from stepwatch.parsing.errors import ConfigError
 
 DTYPE = Choice(
     {

@@ -1,9 +1,9 @@
 """A LLaMA-Factory recipe, with the defaults of LLaMA-Factory 0.9.5."""
 
-from stepwatch.config.recipes import hf_trainer as hf
-from stepwatch.config.recipes.recipe import Recipe, is_off, word
-from stepwatch.config.values import boolean, text
+from stepwatch.jobspec.recipes import hf_trainer as hf
+from stepwatch.jobspec.recipes.recipe import Recipe, is_off, word
 from stepwatch.model.choices import shown
+from stepwatch.parsing.values import boolean, text
 
 _METHODS = {
     "this optimizer is not modelled": "use_galore use_apollo use_badam use_adam_mini",

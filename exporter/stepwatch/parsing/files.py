@@ -18,8 +18,8 @@ from typing import Any
 
 import yaml
 
-from stepwatch.config.document import Node
-from stepwatch.config.errors import ConfigError
+from stepwatch.parsing.document import Node
+from stepwatch.parsing.errors import ConfigError
 
 MAX_FILE_BYTES = 1 << 20
 MAX_DEPTH = 32

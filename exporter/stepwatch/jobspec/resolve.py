@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from stepwatch.config.belief import believe, is_same_model, is_same_shape, with_surplus
-from stepwatch.config.consistency import Values, contradiction, infer_batch, infer_layout
-from stepwatch.config.job_keys import JOB_KEYS, MAX_PARAMETERS
+from stepwatch.jobspec.consistency import Values, contradiction, infer_batch, infer_layout
+from stepwatch.jobspec.job_keys import JOB_KEYS, MAX_PARAMETERS
+from stepwatch.jobspec.parameter_check import check_parameters, is_same_model, is_same_shape, with_surplus
 from stepwatch.model.adapters import adapter_parameters, unmatched_targets
 from stepwatch.model.architecture import Architecture, ArchitectureError, describe_architecture
 from stepwatch.model.architecture.heads import as_class, class_named_in
@@ -34,12 +34,12 @@ def resolve_job(
     warnings: list[str],
 ) -> JobSpec:
     values, claims = dict(configured), _parse_claims(described, warnings)
-    has_file, doubt = architecture is not None, None
+    has_file, blocker = architecture is not None, None
     if architecture:
         # A checkpoint is often trained with another head than it was saved with.
         live_class = class_named_in(described.get("model_config"))
         architecture = as_class(architecture, live_class or architecture.class_name)
-        architecture, doubt = _believed(architecture, values, claims, warnings)
+        architecture, blocker = _checked(architecture, values, claims, warnings)
     _reconcile_counts(values, claims, warnings)
     if {**claims, **values}.get("objective") == "dpo" and "micro_batch_size" in claims:
         claims["micro_batch_size"] = -(-claims["micro_batch_size"] // 2)  # a trainer counts both of a pair
@@ -86,7 +86,7 @@ def resolve_job(
         given=frozenset(values) | ({"model"} if architecture or has_file else set()),
         stated=frozenset(stated & values.keys()),
         warnings=tuple(dict.fromkeys(warnings)),
-        doubt=doubt,
+        blocker=blocker,
         **{**defaults, **values},
     )
     if architecture and (unmatched := unmatched_targets(spec, architecture)):
@@ -127,19 +127,19 @@ def _adapters(architecture: Architecture, keys: Values) -> int:
     return adapter_parameters(architecture, keys.get("lora_rank", 0), keys.get("lora_targets", ()))
 
 
-def _believed(
+def _checked(
     model: Architecture, values: Values, claims: Values, warnings: list[str]
 ) -> tuple[Architecture | None, str | None]:
-    """The file's architecture if it is believed, and the doubt that forbids a verdict."""
+    """The file's architecture if it is trusted, and why no verdict can be given."""
     keys = {**claims, **values}
     adapters = _adapters(model, keys) if model.layers else 0
-    belief = believe(model, adapters, values.get("parameters"), claims.get("parameters"))
-    if belief.parameters:
-        add_weaker(values, {"parameters": belief.parameters}, "the model", warnings)
-    if belief.architecture:
+    check = check_parameters(model, adapters, values.get("parameters"), claims.get("parameters"))
+    if check.parameters:
+        add_weaker(values, {"parameters": check.parameters}, "the model", warnings)
+    if check.architecture:
         _count_parameters(values, model, keys)
-    warnings += filter(None, (belief.doubt, belief.warning, None if belief.architecture else model.unread))
-    return belief.architecture, belief.doubt
+    warnings += filter(None, (check.blocker, check.warning, None if check.architecture else model.unread))
+    return check.architecture, check.blocker
 
 
 def _count_parameters(values: Values, architecture: Architecture, keys: Values) -> None:

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from stepwatch.config.document import Node
-from stepwatch.config.values import boolean, job_name, layer_names, rate, share, text, version, whole
 from stepwatch.model import choices
+from stepwatch.parsing.document import Node
+from stepwatch.parsing.values import boolean, job_name, layer_names, rate, share, text, version, whole
 
 MAX_PARAMETERS = 10**15
 RANKS = whole(1, 1_000_000)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from stepwatch.engine.state.tally import COMPUTE_PHASES, TOKEN_COUNTS, Tally
+from stepwatch.engine.state.step_totals import COMPUTE_PHASES, TOKEN_COUNTS, StepTotals
 from stepwatch.engine.state.waiting import Waiting
 from stepwatch.model.flop import TokenCost
 from stepwatch.model.mesh import Mesh
@@ -65,7 +65,7 @@ class _Outage(NamedTuple):
     was_clean: bool
 
 
-class TimeAccounts:
+class TimeLedger:
     def __init__(self) -> None:
         self.mfu_basis: MfuBasis | None = None
         self.waiting = Waiting()
@@ -147,7 +147,9 @@ class TimeAccounts:
         self._unseen_wait = 0.0
         self.waiting.start_again()
 
-    def settle(self, attempt: Tally, warm_up: Tally, step_number: int | None, trains_since: float) -> None:
+    def settle(
+        self, attempt: StepTotals, warm_up: StepTotals, step_number: int | None, trains_since: float
+    ) -> None:
         """Books what the attempt has reported since the last call. `warm_up` is its first part."""
         if warm_up.seconds > self._booked_until:
             number = None if step_number is None else step_number - attempt.steps + warm_up.steps
@@ -159,7 +161,7 @@ class TimeAccounts:
             self._not_learning = 0.0
 
     def _settle(
-        self, attempt: Tally, step_number: int | None, trains_since: float, in_vain: float = 0.0
+        self, attempt: StepTotals, step_number: int | None, trains_since: float, wasted: float = 0.0
     ) -> dict[str, float]:
         self._booked_until = attempt.seconds
         self._has_graphs |= attempt.has_graphs
@@ -182,8 +184,8 @@ class TimeAccounts:
             _move(
                 new, PRODUCTIVE, "redone", min(1.0, max(0.0, self._redo_until - step_number + steps) / steps)
             )
-        if in_vain:
-            self._move_not_learning(new, in_vain)
+        if wasted:
+            self._move_not_learning(new, wasted)
         self._attribute_wait(new, steps)
         for account, seconds in new.items():
             self._book(account, seconds)

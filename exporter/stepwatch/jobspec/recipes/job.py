@@ -4,21 +4,21 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from stepwatch.config.consistency import Values
-from stepwatch.config.document import Node
-from stepwatch.config.errors import ConfigError
-from stepwatch.config.huggingface import read_model
-from stepwatch.config.job_keys import JOB_KEYS
-from stepwatch.config.jobs import JobConfig, build_job
-from stepwatch.config.recipes import axolotl, hf_trainer, llama_factory, trl
-from stepwatch.config.recipes.launchers import read_launchers
-from stepwatch.config.recipes.notes import RecipeNotes
-from stepwatch.config.recipes.recipe import Recipe, located
-from stepwatch.config.recipes.recognise import AXOLOTL, LLAMA_FACTORY, TRL
-from stepwatch.config.supplied import Supplied
-from stepwatch.config.values import MAX_NAME_LENGTH, text
+from stepwatch.jobspec.consistency import Values
+from stepwatch.jobspec.huggingface import read_model
+from stepwatch.jobspec.job_keys import JOB_KEYS
+from stepwatch.jobspec.jobs import JobConfig, build_job
+from stepwatch.jobspec.recipe_notes import RecipeNotes
+from stepwatch.jobspec.recipes import axolotl, hf_trainer, llama_factory, trl
+from stepwatch.jobspec.recipes.launchers import read_launchers
+from stepwatch.jobspec.recipes.recipe import Recipe, located
+from stepwatch.jobspec.recipes.recognise import AXOLOTL, LLAMA_FACTORY, TRL
+from stepwatch.jobspec.supplied import Supplied
 from stepwatch.model.architecture import Architecture
 from stepwatch.model.choices import BASE_WEIGHTS, shown, written
+from stepwatch.parsing.document import Node
+from stepwatch.parsing.errors import ConfigError
+from stepwatch.parsing.values import MAX_NAME_LENGTH, text
 
 MAX_KEYS = 1000
 _READERS = {AXOLOTL: axolotl.read, LLAMA_FACTORY: llama_factory.read, TRL: trl.read}

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from stepwatch.config.document import Node
-from stepwatch.config.files import read_json
-from stepwatch.config.job_keys import JOB_KEYS
-from stepwatch.config.values import boolean, text, whole
-from stepwatch.model.memory.prediction import COMPONENTS, Peak
+from stepwatch.jobspec.job_keys import JOB_KEYS
+from stepwatch.model.peak import COMPONENTS, Peak
 from stepwatch.model.rehearsed import Rehearsed
+from stepwatch.parsing.document import Node
+from stepwatch.parsing.files import read_json
+from stepwatch.parsing.values import boolean, text, whole
 
 _BYTES = whole(0, 10**15)
 # Every other key bears on the peak.

@@ -4,10 +4,10 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from stepwatch.config.consistency import Values
-from stepwatch.config.document import Node
-from stepwatch.config.job_keys import JOB_KEYS
+from stepwatch.jobspec.consistency import Values
+from stepwatch.jobspec.job_keys import JOB_KEYS
 from stepwatch.model.choices import squashed
+from stepwatch.parsing.document import Node
 
 
 def is_auto(node: Node | None) -> bool:
@@ -27,7 +27,7 @@ class Supplied:
     defaults: Values = field(default_factory=dict)  # the launcher's own, which any other file overrides
     unsettled: dict[str, Node] = field(default_factory=dict)  # job keys that the file leaves to the job
     warnings: list[str] = field(default_factory=list)
-    doubt: str | None = None  # a setting that takes memory which is not modelled
+    blocker: str | None = None  # a setting that takes memory which is not modelled
 
     def take(self, key: str, node: Node | None) -> None:
         if node and is_auto(node):

@@ -5,21 +5,21 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import MappingProxyType
 
-from stepwatch.config.accelerate import locate_deepspeed_file, read_accelerate
-from stepwatch.config.consistency import Values, contradiction
-from stepwatch.config.deepspeed import read_deepspeed
-from stepwatch.config.document import Node
-from stepwatch.config.huggingface import read_model
-from stepwatch.config.job_keys import JOB_KEYS
-from stepwatch.config.recipes.notes import RecipeNotes
-from stepwatch.config.rehearsal import read_rehearsal
-from stepwatch.config.resolve import add_weaker, resolve_job
-from stepwatch.config.supplied import Supplied, existing_file
-from stepwatch.config.values import job_name, text
+from stepwatch.jobspec.accelerate import locate_deepspeed_file, read_accelerate
+from stepwatch.jobspec.consistency import Values, contradiction
+from stepwatch.jobspec.deepspeed import read_deepspeed
+from stepwatch.jobspec.huggingface import read_model
+from stepwatch.jobspec.job_keys import JOB_KEYS
+from stepwatch.jobspec.recipe_notes import RecipeNotes
+from stepwatch.jobspec.rehearsal import read_rehearsal
+from stepwatch.jobspec.resolve import add_weaker, resolve_job
+from stepwatch.jobspec.supplied import Supplied, existing_file
 from stepwatch.model.architecture import Architecture
 from stepwatch.model.choices import HYBRID_SHARDINGS, shown
 from stepwatch.model.job import JobSpec
 from stepwatch.model.rehearsed import Rehearsed
+from stepwatch.parsing.document import Node
+from stepwatch.parsing.values import job_name, text
 from stepwatch.wire.address import Address, parse_address
 
 MAX_JOBS = 1000
@@ -43,20 +43,20 @@ class JobConfig:
     rehearsed: Rehearsed | None = None
     recipe: RecipeNotes | None = None  # if the job was read from another trainer's file
     defaulted: frozenset[str] = frozenset()  # those of `settings` that are a launcher's or a recipe's default
-    doubt: str | None = None  # what in its files cannot be planned
+    blocker: str | None = None  # what in its files cannot be planned
 
     def resolve(self, described: Mapping[str, object] = MappingProxyType({})) -> JobSpec:
         """`described` is what a trainer says of itself. It fills gaps; its faults become warnings."""
         if not isinstance(described, Mapping):
             described = {}
         spec = resolve_job(self.name, dict(self.settings), self.architecture, described, list(self.warnings))
-        doubt = (self.recipe and self.recipe.doubt) or spec.doubt or self.doubt
-        spec = replace(spec, doubt=doubt, stated=spec.stated - self.defaulted)
+        blocker = (self.recipe and self.recipe.blocker) or spec.blocker or self.blocker
+        spec = replace(spec, blocker=blocker, stated=spec.stated - self.defaulted)
         if self.rehearsed is None:
             return spec
         if differences := self.rehearsed.differences(self._known_keys(spec, described)):
-            doubt = f"{'; '.join(differences)}; rehearse it again"
-            return replace(spec, doubt=doubt, warnings=(*spec.warnings, *differences))
+            blocker = f"{'; '.join(differences)}; rehearse it again"
+            return replace(spec, blocker=blocker, warnings=(*spec.warnings, *differences))
         return replace(spec, rehearsed=self.rehearsed)
 
     def _known_keys(self, spec: JobSpec, described: Mapping[str, object]) -> Values:
@@ -144,7 +144,7 @@ def build_job(node: Node, architecture: Architecture | None, files: list[Supplie
         named,
         rehearsed,
         defaulted=frozenset(values.keys() - stated),
-        doubt=next((supplied.doubt for supplied in files if supplied.doubt), None),
+        blocker=next((supplied.blocker for supplied in files if supplied.blocker), None),
     )
 
 

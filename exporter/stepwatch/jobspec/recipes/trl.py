@@ -3,10 +3,10 @@
 import re
 from pathlib import Path
 
-from stepwatch.config.job_keys import RANKS
-from stepwatch.config.recipes import hf_trainer as hf
-from stepwatch.config.recipes.recipe import Recipe, is_off, word
-from stepwatch.config.values import boolean
+from stepwatch.jobspec.job_keys import RANKS
+from stepwatch.jobspec.recipes import hf_trainer as hf
+from stepwatch.jobspec.recipes.recipe import Recipe, is_off, word
+from stepwatch.parsing.values import boolean
 
 # A recipe does not name its trainer, which is a word of the command. These keys belong to one kind alone.
 _OTHER_TRAINERS = {

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from stepwatch.config import values
-from stepwatch.config.errors import ConfigError
 from stepwatch.model.choices import nearest
+from stepwatch.parsing import values
+from stepwatch.parsing.errors import ConfigError
 
 T = TypeVar("T")
 

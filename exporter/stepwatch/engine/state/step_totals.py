@@ -14,7 +14,7 @@ TOKEN_COUNTS = ("tokens", "positions", "token_pairs", "paired_tokens")
 NOT_LEARNING_SECONDS = "not_learning_seconds"  # of compute; a count that only a window's slices have
 
 
-class Tally:
+class StepTotals:
     """A missing key, or None, was never reported."""
 
     __slots__ = ("counts", "latest", "operations", "peaks", "phases", "seconds", "steps")
@@ -29,14 +29,14 @@ class Tally:
         self.latest: dict[str, float] = {}  # allocated, capacity, memory_efficiency, parameter_efficiency
 
     @classmethod
-    def of(cls, tallies: Iterable["Tally"]) -> "Tally":
+    def of(cls, tallies: Iterable["StepTotals"]) -> "StepTotals":
         """The sum of `tallies`, oldest first."""
         total = cls()
         for tally in tallies:
             total.absorb(tally)
         return total
 
-    def absorb(self, later: "Tally") -> None:
+    def absorb(self, later: "StepTotals") -> None:
         self.steps += later.steps
         self.seconds += later.seconds
         _add(self.counts, later.counts)
@@ -47,9 +47,9 @@ class Tally:
             self._raise_peak(key, value)
         self.latest.update(later.latest)
 
-    def without(self, first: "Tally") -> "Tally":
+    def without(self, first: "StepTotals") -> "StepTotals":
         """The sums of what came after `first`. Peaks cannot be split, so they stay."""
-        rest = Tally()
+        rest = StepTotals()
         rest.steps, rest.seconds = max(0, self.steps - first.steps), max(0.0, self.seconds - first.seconds)
         rest.counts, rest.phases = _less(self.counts, first.counts), _less(self.phases, first.phases)
         for op, sums in self.operations.items():
