@@ -13,10 +13,10 @@ from rich.console import Console
 from fuzz.dice import HOSTILE_TEXT, Dice
 from fuzz.samples import JOB_WORDS, JOBS, JSON_TOKENS, MODELS
 from stepwatch.daemon.metrics.exposition import render
-from stepwatch.daemon.web.page import render_page
-from stepwatch.engine.status import status_of
-from stepwatch.status import terminal
 from stepwatch.status.document import Status
+from stepwatch.views import terminal
+from stepwatch.views.page import render_page
+from stepwatch.views.status import status_of
 from tests.support.daemon import Scrape, hello, step
 from tests.support.node import Node
 

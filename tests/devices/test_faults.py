@@ -5,7 +5,7 @@ import pytest
 from stepwatch.devices import inventory, supervisor
 from stepwatch.devices.reading import GpuReading
 from stepwatch.devices.supervisor import NvmlSource
-from stepwatch.engine.node_health import node_health
+from stepwatch.views.node_health import node_health
 from tests.support.nvml import NEEDS_RESET, NO_DRIVER, UNKNOWN, VERSION_MISMATCH
 
 

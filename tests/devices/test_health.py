@@ -9,8 +9,8 @@ import urllib.error
 import pytest
 
 from stepwatch.devices import supervisor
-from stepwatch.engine.node_health import node_health
 from stepwatch.status import fetch as fetching
+from stepwatch.views.node_health import node_health
 from tests.support.daemon import fetch
 from tests.support.nvml import NEEDS_RESET, NO_DRIVER, UNKNOWN
 from tests.support.ports import free_port

@@ -3,8 +3,8 @@ import time
 import pytest
 
 from stepwatch.devices.reading import XidCount
-from stepwatch.engine.status import status_of
-from stepwatch.status.summary import notices
+from stepwatch.views.status import status_of
+from stepwatch.views.summary import notices
 from tests.support.daemon import hello, lines, step
 from tests.support.nvml import NEEDS_RESET, StandIn
 from tests.support.programs import require_program

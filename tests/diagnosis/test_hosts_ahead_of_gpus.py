@@ -2,9 +2,9 @@
 
 import pytest
 
-from stepwatch.daemon.web.page import render_page
-from stepwatch.engine.status import status_of
-from stepwatch.status.findings import grouped
+from stepwatch.views.findings import grouped
+from stepwatch.views.page import render_page
+from stepwatch.views.status import status_of
 from stepwatch.wire.limits import MAX_MESSAGE_LENGTH
 from tests.support.simulation import Simulation
 

@@ -7,7 +7,7 @@ from pytest import approx
 
 from stepwatch.engine.diagnosis.hysteresis import MAX_EPISODES
 from stepwatch.engine.engine import MAX_SUMMARIES, SUMMARY_SECONDS
-from stepwatch.engine.status import SUMMARY_RANKS
+from stepwatch.engine.job_status import SUMMARY_RANKS
 from tests.support.daemon import hello, step
 from tests.support.node import Node
 from tests.support.simulation import GB, USUAL, Simulation, on_ranks

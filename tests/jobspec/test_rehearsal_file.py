@@ -7,9 +7,9 @@ import pytest
 from click.testing import CliRunner
 
 from stepwatch.cli import main
-from stepwatch.daemon.web.page import render_page
 from stepwatch.jobspec import job_from_mapping
 from stepwatch.runs import format
+from stepwatch.views.page import render_page
 from tests.support.daemon import hello, step
 from tests.support.node import Node
 

@@ -1,6 +1,6 @@
 import msgspec
 
-from stepwatch.report.comparison import Change, Comparison, FindingChange, KeyChange, as_text, compare
+from stepwatch.views.report.comparison import Change, Comparison, FindingChange, KeyChange, as_text, compare
 from tests.support.documents import finding, job, report, scores
 
 BEFORE = report(job(), findings=[finding("straggler"), finding("gc_pauses")], id="old")

@@ -3,8 +3,8 @@ import random
 import pytest
 from pytest import approx
 
-from stepwatch.report import html
-from stepwatch.report.comparison import compare
+from stepwatch.views.report import html
+from stepwatch.views.report.comparison import compare
 from tests.support.browser import chromium
 from tests.support.documents import UNMEASURED, finding, history, hostile_report, job, memory, rank, report
 from tests.support.reports import HOSTILE

@@ -4,9 +4,9 @@ import random
 
 import pytest
 
-from stepwatch.report import html
-from stepwatch.report.comparison import compare
-from stepwatch.report.masking import MASK, masked
+from stepwatch.views.report import html
+from stepwatch.views.report.comparison import compare
+from stepwatch.views.report.masking import MASK, masked
 from tests.support.documents import finding, job, rank, report
 
 # Put together here, so that no scanner takes this file for a leak.

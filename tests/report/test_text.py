@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from stepwatch.report import comparison, text
+from stepwatch.views.report import comparison, text
 from tests.support.documents import UNMEASURED, finding, hostile_report, job, memory, rank, report
 from tests.support.reports import HOSTILE
 
@@ -125,6 +125,6 @@ def test_a_trainers_text_stays_text():
 
 
 def test_the_summary_loads_nothing_slow():
-    script = "import sys, stepwatch.report.text; print(*sys.modules)"
+    script = "import sys, stepwatch.views.report.text; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not set(loaded) & {"rich", "jinja2", "numpy"}

@@ -11,7 +11,8 @@ from stepwatch.daemon.web.server import Request
 from stepwatch.devices.reading import DeviceSnapshot, GpuIdentity, GpuReading
 from stepwatch.devices.replay import ReplaySource
 from stepwatch.jobspec import job_from_mapping
-from stepwatch.status import document, jobs, words
+from stepwatch.status import document
+from stepwatch.views import jobs, words
 from tests.planning.jobs import SFT
 from tests.support.daemon import fetch, hello, step
 from tests.support.node import Node

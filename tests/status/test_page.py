@@ -6,8 +6,8 @@ import pytest
 from pytest import approx
 from rich.console import Console
 
-from stepwatch.daemon.web.page import render_page
-from stepwatch.status import terminal
+from stepwatch.views import terminal
+from stepwatch.views.page import render_page
 from tests.support.browser import chromium
 from tests.support.daemon import fetch, hello, lines, step
 from tests.support.programs import require_module

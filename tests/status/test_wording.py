@@ -8,8 +8,8 @@ import time
 import pytest
 from rich.console import Console
 
-from stepwatch.daemon.web.page import render_page
-from stepwatch.status import terminal
+from stepwatch.views import terminal
+from stepwatch.views.page import render_page
 from tests.support.documents import finding, job, rank, scores, status
 
 ALARMS = re.compile(r'CRITICAL|WARNING|\x1b\[(1;)?3[13]m|class="tag (critical|warning|lost|failed|stalled)"')

@@ -1,7 +1,7 @@
 """Made-up documents, so that a view can be shown any state without running a job."""
 
-from stepwatch.report.document import History, Report, Run
 from stepwatch.status.document import Daemon, Finding, Job, Memory, Prediction, Rank, Scores, Status, Time
+from stepwatch.status.report import History, Report, Run
 
 START = 1_750_000_000.0  # 2025-06-15 15:06:40 UTC
 SECONDS = 600.0

@@ -5,7 +5,7 @@ from stepwatch.daemon.metrics.exposition import render
 from stepwatch.devices.reading import DeviceSnapshot
 from stepwatch.engine import Clock, Engine, Peer
 from stepwatch.engine.state.budget import UNLIMITED
-from stepwatch.engine.status import status_of
+from stepwatch.views.status import status_of
 from tests.support.daemon import Scrape, lines
 
 

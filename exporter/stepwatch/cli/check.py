@@ -8,7 +8,7 @@ from stepwatch.config import load_config
 from stepwatch.jobspec import JobConfig
 from stepwatch.model.state import model_state_bytes
 from stepwatch.parsing.errors import ConfigError, printable
-from stepwatch.status.words import size
+from stepwatch.views.words import size
 
 
 def _summary(job: JobConfig) -> list[str]:

@@ -16,11 +16,11 @@ from stepwatch.daemon.settings import Options
 from stepwatch.demo.devices import LiveOrReplay
 from stepwatch.demo.faults import FAULTS
 from stepwatch.demo.launch import training_job
-from stepwatch.engine.status import status_of
-from stepwatch.report import text
 from stepwatch.report.build import report_of
 from stepwatch.report.files import UnreadableRunError
-from stepwatch.status import summary, terminal
+from stepwatch.views import summary, terminal
+from stepwatch.views.report import text
+from stepwatch.views.status import status_of
 from stepwatch.wire.address import TcpAddress, UnixAddress
 
 REFRESH_SECONDS = 2.0

@@ -22,10 +22,10 @@ def main(file: Path, ending: dict[str, object], mode: str) -> None:
 
 
 def _summary(folder: Path) -> str:
-    from stepwatch.report import text
     from stepwatch.report.build import report_of
     from stepwatch.report.files import UnreadableRunError, read_folder
     from stepwatch.report.outcome import run_of
+    from stepwatch.views.report import text
 
     deadline = time.monotonic() + PEERS_SECONDS
     try:

@@ -8,8 +8,8 @@ import click
 from stepwatch.jobspec import JOB_KEYS
 from stepwatch.parsing.errors import ConfigError, printable
 from stepwatch.parsing.values import boolean
-from stepwatch.planning.as_text import flag
 from stepwatch.planning.target import THIS_MACHINE, Target, parse_target
+from stepwatch.views.plan import flag
 
 BY_UNDERSCORE_TOO = {"token_normalize_func": lambda name: name.replace("_", "-")}
 

@@ -11,8 +11,8 @@ from stepwatch.config.overrides import load_jobs
 from stepwatch.jobspec import JobConfig, job_from_mapping
 from stepwatch.parsing.errors import ConfigError
 from stepwatch.planning.as_json import plan_as_json
-from stepwatch.planning.as_text import plan_as_text
 from stepwatch.planning.plan import make_plan
+from stepwatch.views.plan import plan_as_text
 
 
 def _jobs(config: str | None, name: str | None, flags: dict[str, str]) -> tuple[JobConfig, ...]:

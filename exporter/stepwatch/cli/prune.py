@@ -10,7 +10,7 @@ from stepwatch.report.build import run_folders
 from stepwatch.report.files import UnreadableRunError
 from stepwatch.report.pruning import old_run
 from stepwatch.runs import folders, growth
-from stepwatch.status.words import counted, size
+from stepwatch.views.words import counted, size
 
 
 @click.command("prune")

@@ -9,9 +9,9 @@ import msgspec
 
 from stepwatch.config import load_config
 from stepwatch.parsing.errors import ConfigError, printable
-from stepwatch.report import comparison, html, text
 from stepwatch.report.build import find_run, report_of
 from stepwatch.report.files import UnreadableRunError
+from stepwatch.views.report import comparison, html, text
 
 
 @click.command("report")

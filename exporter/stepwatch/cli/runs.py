@@ -6,9 +6,9 @@ import click
 import msgspec
 
 from stepwatch.parsing.errors import printable
-from stepwatch.report import text
 from stepwatch.report.build import recorded_runs
 from stepwatch.report.files import UnreadableRunError
+from stepwatch.views.report import text
 
 
 @click.command("runs")

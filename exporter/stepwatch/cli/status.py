@@ -36,7 +36,7 @@ def command(endpoint: Endpoint, job: str | None, watch: bool, as_json: bool) -> 
     elif as_json:
         click.echo(json.dumps(first.as_sent, indent=2))
     else:
-        from stepwatch.status import terminal  # rich is slow to import
+        from stepwatch.views import terminal  # rich is slow to import
 
         console = terminal.make_console()
         console.print(terminal.view(first.status, console.width))
@@ -66,7 +66,7 @@ def _stream_json(replies: Iterator[Reply | FetchError]) -> None:
 
 
 def _redraw(replies: Iterator[Reply | FetchError]) -> None:
-    from stepwatch.status import terminal
+    from stepwatch.views import terminal
 
     console = terminal.make_console()
     with terminal.refreshing(console) as show:

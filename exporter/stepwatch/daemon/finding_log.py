@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable
 
 from stepwatch.engine.diagnosis.finding import Cause, Finding
-from stepwatch.status.words import duration
+from stepwatch.views.words import duration
 
 log = logging.getLogger(__name__)
 

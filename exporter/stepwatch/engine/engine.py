@@ -8,13 +8,13 @@ from stepwatch.devices.reading import DeviceSnapshot, GpuReading
 from stepwatch.engine.conversation import Conversation
 from stepwatch.engine.diagnosis.diagnoser import Diagnoser
 from stepwatch.engine.diagnosis.finding import Finding
+from stepwatch.engine.job_status import summary_of
 from stepwatch.engine.refusals import Refusals
 from stepwatch.engine.snapshot import Health, Snapshot, Summary, take_snapshot, view_job
 from stepwatch.engine.state.budget import UNLIMITED, Budget
 from stepwatch.engine.state.job import Job
 from stepwatch.engine.state.rank import Peer, Rank
 from stepwatch.engine.state.registry import Clock, Registry
-from stepwatch.engine.status import summary_of
 from stepwatch.holders.holder import Holders
 
 MAX_SUMMARIES, SUMMARY_SECONDS = 32, 7 * 86400

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 
 from stepwatch.config import Thresholds
 from stepwatch.devices.reading import DeviceSnapshot, GpuIdentity, GpuReading
+from stepwatch.engine.diagnosis.analysis.pace import Pace
 from stepwatch.engine.diagnosis.diagnoser import Diagnoser, RankDiagnosis
 from stepwatch.engine.diagnosis.finding import Finding
-from stepwatch.engine.diagnosis.pace import Pace
 from stepwatch.engine.diagnosis.partial import RankPart
 from stepwatch.engine.scores import Efficiency, Rates, bus_bandwidths, efficiency_of, rates_of, run_rates
 from stepwatch.engine.state.job import Expectation, Job
@@ -79,13 +79,18 @@ class JobView:
         spec = self.expectation.spec
         return spec.world_size if "world_size" in spec.given else None
 
+    @property
+    def findings(self) -> list[tuple[int, Finding]]:
+        """Those that are shown, each with the rank that it is about."""
+        return [(each.rank_when_on(rank.number), each) for rank in self.shown_ranks for each in rank.findings]
+
 
 @dataclass(frozen=True)
 class Summary:
     """What is still shown of a job that has been forgotten."""
 
     job: document.Job
-    findings: tuple[document.Finding, ...]
+    findings: tuple[tuple[int, Finding], ...]  # each with its rank
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from stepwatch.planning.as_json import plan_as_json
 from stepwatch.planning.plan import Fit, Plan
 from stepwatch.planning.target import Target
 from stepwatch.rehearsal.outcome import Line, NcclAllowance, Outcome
-from stepwatch.status.words import counted, size
+from stepwatch.views.words import counted, size
 from stepwatch.wire.frames import innermost_caller, short_path
 from stepwatch.wire.messages import Frame
 

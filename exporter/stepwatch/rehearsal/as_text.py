@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from stepwatch.parsing.errors import printable
-from stepwatch.planning.as_text import breakdown, heading, notes, row
 from stepwatch.rehearsal.answer import Answer, place_of
-from stepwatch.status.words import counted, size
+from stepwatch.views.plan import breakdown, heading, notes, row
+from stepwatch.views.words import counted, size
 
 LINES_SHOWN = 8
 

@@ -12,7 +12,7 @@ from stepwatch.model.fsdp import ZERO_STAGES
 from stepwatch.model.job import JobSpec
 from stepwatch.model.tuning import why_not_tuned
 from stepwatch.parsing.errors import ConfigError
-from stepwatch.planning.as_text import flag
+from stepwatch.views.plan import flag
 
 _SCRIPTS = Path(__file__).with_name("scripts")
 _STAGE_3_KEYS = (

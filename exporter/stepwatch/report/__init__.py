@@ -1,1 +1,1 @@
-"""A recorded run, replayed through the engine, as a document, text and a page."""
+"""Reads a recorded run, and replays it through the engine into a report."""

@@ -5,14 +5,14 @@ import os
 from pathlib import Path
 
 from stepwatch.config import Config
-from stepwatch.engine.status import status_of
-from stepwatch.report.document import Report, Run
 from stepwatch.report.files import UnreadableRunError, read_folder
 from stepwatch.report.history import histories
 from stepwatch.report.outcome import latest_attempts, run_of
 from stepwatch.report.replay import replay
 from stepwatch.report.survey import align_clocks, survey
 from stepwatch.runs.folders import runs_folder
+from stepwatch.status.report import Report, Run
+from stepwatch.views.status import status_of
 from stepwatch.wire.limits import MAX_PHASE_NAMES
 
 

@@ -14,7 +14,7 @@ from msgspec import Meta, Struct
 
 from stepwatch.runs import format
 from stepwatch.runs.processes import state_of
-from stepwatch.status.words import counted
+from stepwatch.views.words import counted
 from stepwatch.wire import limits
 from stepwatch.wire.messages import Bye, Heartbeat, Hello, Message, RefusedError, Seconds, Text, decode
 

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from stepwatch.report.document import History
 from stepwatch.report.survey import MEMORY_KEYS, Column, Survey
+from stepwatch.status.report import History
 
 MOST_INTERVALS = 120
 

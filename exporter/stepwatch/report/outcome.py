@@ -3,8 +3,8 @@
 import time
 
 from stepwatch.engine.state.byes import may_echo_a_peer
-from stepwatch.report.document import Outcome, Run
 from stepwatch.report.files import RunFile, RunFolder
+from stepwatch.status.report import Outcome, Run
 from stepwatch.wire.limits import ENDED_BY_RAY
 
 

@@ -1,1 +1,1 @@
-"""The status document, and what its readers share: the page, `stepwatch status` and the demo."""
+"""The JSON documents that other programs read, and fetching them from a daemon."""

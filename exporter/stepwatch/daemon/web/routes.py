@@ -11,10 +11,10 @@ import msgspec
 from stepwatch.daemon.metrics.exposition import render
 from stepwatch.daemon.web.server import Request, Response
 from stepwatch.devices.reading import DeviceSnapshot, DeviceSource
-from stepwatch.engine.node_health import node_health
 from stepwatch.engine.snapshot import Snapshot
-from stepwatch.engine.status import status_of
 from stepwatch.status import document, health
+from stepwatch.views.node_health import node_health
+from stepwatch.views.status import status_of
 
 View = Callable[[Snapshot, Request], Response]
 _UNCACHED = {"Cache-Control": "no-store"}
@@ -29,7 +29,7 @@ def _status(snapshot: Snapshot, request: Request) -> Response:
 
 
 def _page(snapshot: Snapshot, request: Request) -> Response:
-    from stepwatch.daemon.web import page  # a daemon that nobody visits never loads Jinja2
+    from stepwatch.views import page  # a daemon that nobody visits never loads Jinja2
 
     headers = {**_UNCACHED, "Content-Security-Policy": page.CONTENT_SECURITY_POLICY}
     return Response(200, page.render_page(status_of(snapshot)), "text/html; charset=utf-8", headers)

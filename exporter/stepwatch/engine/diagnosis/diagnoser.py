@@ -10,21 +10,28 @@ from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
 from stepwatch.devices.reading import DeviceSnapshot, GpuReading
-from stepwatch.engine.diagnosis import standstill
+from stepwatch.engine.diagnosis.analysis.gpu_histories import GpuHistories
+from stepwatch.engine.diagnosis.analysis.history import History
+from stepwatch.engine.diagnosis.analysis.pace import (
+    Pace,
+    WaitOf,
+    best_measure,
+    exposed_wait,
+    is_measured,
+    pace_of,
+)
+from stepwatch.engine.diagnosis.analysis.steady import steady_steps
+from stepwatch.engine.diagnosis.analysis.waits import waits_of
 from stepwatch.engine.diagnosis.blame import blame_waits, share_failure_to_learn
 from stepwatch.engine.diagnosis.facts import JobFacts, RankFacts
 from stepwatch.engine.diagnosis.failures import Failures
 from stepwatch.engine.diagnosis.finding import CRITICAL, OUTLASTS_ITS_JOB
-from stepwatch.engine.diagnosis.gpu_histories import GpuHistories
-from stepwatch.engine.diagnosis.history import History
+from stepwatch.engine.diagnosis.hangs import standstill
+from stepwatch.engine.diagnosis.hangs.suspects import silent_ranks
 from stepwatch.engine.diagnosis.hysteresis import RAISE_AFTER, HeldFindings
-from stepwatch.engine.diagnosis.pace import Pace, WaitOf, best_measure, exposed_wait, is_measured, pace_of
 from stepwatch.engine.diagnosis.partial import RankPart, parts_of
 from stepwatch.engine.diagnosis.rules import JOB_RULES, RANK_RULES
 from stepwatch.engine.diagnosis.slow_lines import name_lines
-from stepwatch.engine.diagnosis.steady import steady_steps
-from stepwatch.engine.diagnosis.suspects import silent_ranks
-from stepwatch.engine.diagnosis.waits import waits_of
 from stepwatch.engine.state.budget import BLOCKS_A_SLICE
 from stepwatch.engine.state.job import Job
 from stepwatch.engine.state.rank import Moment, Rank

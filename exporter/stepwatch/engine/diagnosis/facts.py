@@ -6,15 +6,15 @@ from functools import cached_property
 from statistics import fmean
 
 from stepwatch.config import Config
-from stepwatch.engine.diagnosis.delays import Recurrence, recurrence
+from stepwatch.engine.diagnosis.analysis.delays import Recurrence, recurrence
+from stepwatch.engine.diagnosis.analysis.gpu_history import GpuHistory
+from stepwatch.engine.diagnosis.analysis.history import History
+from stepwatch.engine.diagnosis.analysis.memory_use import MemoryUse, memory_use
+from stepwatch.engine.diagnosis.analysis.pace import Pace
+from stepwatch.engine.diagnosis.analysis.stages import Stage
+from stepwatch.engine.diagnosis.analysis.steady import Steady
+from stepwatch.engine.diagnosis.analysis.waits import Waits
 from stepwatch.engine.diagnosis.finding import Cause, Finding
-from stepwatch.engine.diagnosis.gpu_history import GpuHistory
-from stepwatch.engine.diagnosis.history import History
-from stepwatch.engine.diagnosis.memory_use import MemoryUse, memory_use
-from stepwatch.engine.diagnosis.pace import Pace
-from stepwatch.engine.diagnosis.stages import Stage
-from stepwatch.engine.diagnosis.steady import Steady
-from stepwatch.engine.diagnosis.waits import Waits
 from stepwatch.engine.state.job import Expectation
 from stepwatch.engine.state.rank import Rank
 

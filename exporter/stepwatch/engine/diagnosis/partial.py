@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from statistics import fmean
 from typing import NamedTuple
 
-from stepwatch.engine.diagnosis.delays import Recurrence, recurrence
+from stepwatch.engine.diagnosis.analysis.delays import Recurrence, recurrence
+from stepwatch.engine.diagnosis.analysis.steady import Steady, quantile
+from stepwatch.engine.diagnosis.analysis.waits import MERGED_STEPS, Swing, bubble_in, expected_turns
 from stepwatch.engine.diagnosis.facts import JobFacts, RankFacts
 from stepwatch.engine.diagnosis.finding import Cause
 from stepwatch.engine.diagnosis.rules.balance import CHANCE
-from stepwatch.engine.diagnosis.steady import Steady, quantile
-from stepwatch.engine.diagnosis.waits import MERGED_STEPS, Swing, bubble_in, expected_turns
 from stepwatch.model.job import JobSpec
 
 STRAY_WINDOWS = 5  # for which a delay that does not recur counts against blaming another rank

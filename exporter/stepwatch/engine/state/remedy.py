@@ -4,7 +4,7 @@ from stepwatch.engine.state.rank import OutOfMemory
 from stepwatch.model.fit.advice import cheapest_changes
 from stepwatch.model.fit.trials import Trials
 from stepwatch.model.job import JobSpec
-from stepwatch.status.words import size
+from stepwatch.views.words import size
 
 LEAST_SAVING = 0.1
 

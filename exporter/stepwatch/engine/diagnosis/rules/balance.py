@@ -4,11 +4,11 @@ import math
 from collections import Counter
 from statistics import fmean
 
-from stepwatch.engine.diagnosis.delays import Recurrence, recurrence
+from stepwatch.engine.diagnosis.analysis.delays import Recurrence, recurrence
+from stepwatch.engine.diagnosis.analysis.stages import STANDARD_ERRORS
 from stepwatch.engine.diagnosis.facts import LEAST_COST_SECONDS, JobFacts, RankFacts
 from stepwatch.engine.diagnosis.finding import Cause, Finding
-from stepwatch.engine.diagnosis.stages import STANDARD_ERRORS
-from stepwatch.status.words import duration, number
+from stepwatch.views.words import duration, number
 
 LEAST_UNEVEN_SECONDS = 0.02  # a step. The scheduler of a busy host makes ranks take turns by less.
 RANKS_IN_TURN = 5  # that rare delays must have struck, or all of fewer

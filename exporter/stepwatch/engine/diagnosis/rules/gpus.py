@@ -2,11 +2,11 @@
 
 from stepwatch.devices.reading import SEVERE_REASONS
 from stepwatch.engine.diagnosis import wording
+from stepwatch.engine.diagnosis.analysis.gpu_history import LOW_CLOCK
+from stepwatch.engine.diagnosis.analysis.history import Speed
 from stepwatch.engine.diagnosis.facts import JobFacts, RankFacts
 from stepwatch.engine.diagnosis.finding import Finding
-from stepwatch.engine.diagnosis.gpu_history import LOW_CLOCK
-from stepwatch.engine.diagnosis.history import Speed
-from stepwatch.status.words import duration
+from stepwatch.views.words import duration
 
 
 def throttled(facts: RankFacts, job: JobFacts) -> Finding | None:

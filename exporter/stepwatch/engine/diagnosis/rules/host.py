@@ -1,10 +1,10 @@
 """The host's memory and its cores."""
 
+from stepwatch.engine.diagnosis.analysis.steady import ENOUGH_OF_WINDOW
 from stepwatch.engine.diagnosis.facts import LEAST_COST_SECONDS, JobFacts, RankFacts
 from stepwatch.engine.diagnosis.finding import Finding
-from stepwatch.engine.diagnosis.steady import ENOUGH_OF_WINDOW
 from stepwatch.engine.state.growth import Growth
-from stepwatch.status.words import duration, size
+from stepwatch.views.words import duration, size
 
 REACH = 500  # growth is projected at most this many times as far as it has been seen
 NEARLY_ALWAYS = 0.85

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 
 from stepwatch.engine.diagnosis import wording
-from stepwatch.engine.diagnosis.disagreement import UNEVEN_ADVICE, disagreement_among, uneven_batches
 from stepwatch.engine.diagnosis.facts import JobFacts, RankFacts
 from stepwatch.engine.diagnosis.finding import Finding
-from stepwatch.engine.diagnosis.stack_groups import stack_of
+from stepwatch.engine.diagnosis.hangs.disagreement import UNEVEN_ADVICE, disagreement_among, uneven_batches
+from stepwatch.engine.diagnosis.hangs.stack_groups import stack_of
 from stepwatch.engine.state.rank import Rank
 
 # The daemon reads each socket in turn, so it may see ends that are close together in the wrong order.

@@ -4,11 +4,11 @@ import itertools
 import statistics
 
 from stepwatch.engine.diagnosis import wording
+from stepwatch.engine.diagnosis.analysis.history import Floor, floors_of
+from stepwatch.engine.diagnosis.analysis.memory_use import MemoryUse
 from stepwatch.engine.diagnosis.facts import RankFacts
 from stepwatch.engine.diagnosis.finding import Finding
-from stepwatch.engine.diagnosis.history import Floor, floors_of
-from stepwatch.engine.diagnosis.memory_use import MemoryUse
-from stepwatch.status.words import duration, size
+from stepwatch.views.words import duration, size
 
 BLOCKS = 6
 LEAST_RISE = 0.2  # of the mean rise between blocks; a single jump is not a leak

@@ -5,16 +5,16 @@ from collections.abc import Mapping
 from statistics import fmean
 
 from stepwatch.engine.diagnosis import wording
-from stepwatch.engine.diagnosis.delays import Recurrence, recurrence
+from stepwatch.engine.diagnosis.analysis.delays import Recurrence, recurrence
+from stepwatch.engine.diagnosis.analysis.pace import Pace
+from stepwatch.engine.diagnosis.analysis.stages import STANDARD_ERRORS, Stage
 from stepwatch.engine.diagnosis.facts import LEAST_COST_SECONDS, JobFacts, RankFacts
 from stepwatch.engine.diagnosis.finding import Finding
-from stepwatch.engine.diagnosis.pace import Pace
 from stepwatch.engine.diagnosis.rules.phases import COLLECTOR_ADVICE, LOADER_ADVICE
-from stepwatch.engine.diagnosis.stages import STANDARD_ERRORS, Stage
 from stepwatch.engine.scores import bus_bandwidths
 from stepwatch.engine.state.step_totals import StepTotals
-from stepwatch.status.words import duration, size
-from stepwatch.status.words import number as figure
+from stepwatch.views.words import duration, size
+from stepwatch.views.words import number as figure
 
 NEAR_THE_WORST = 0.5  # of its excess
 BESIDE_A_WORSE = 2  # times the bar, for a rank that is not near the worst

@@ -1,13 +1,13 @@
 """A phase takes too much of the step, or steps have become slower."""
 
 from stepwatch.config import Thresholds
+from stepwatch.engine.diagnosis.analysis.history import Speed
+from stepwatch.engine.diagnosis.analysis.pace import collective_time
+from stepwatch.engine.diagnosis.analysis.steady import Cost, quantile
 from stepwatch.engine.diagnosis.facts import LEAST_COST_SECONDS, JobFacts, RankFacts
 from stepwatch.engine.diagnosis.finding import Cause, Finding
-from stepwatch.engine.diagnosis.history import Speed
-from stepwatch.engine.diagnosis.pace import collective_time
 from stepwatch.engine.diagnosis.rules.balance import turns_cost
-from stepwatch.engine.diagnosis.steady import Cost, quantile
-from stepwatch.status.words import duration
+from stepwatch.views.words import duration
 
 LOADER_ADVICE = (
     "Raise the loader's num_workers and prefetch_factor, keep its workers between epochs, "

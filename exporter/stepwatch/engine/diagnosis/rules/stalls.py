@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from stepwatch.engine.diagnosis import culprits, standstill
-from stepwatch.engine.diagnosis.disagreement import disagreement_among
 from stepwatch.engine.diagnosis.facts import JobFacts, RankFacts
 from stepwatch.engine.diagnosis.finding import Cause, Finding
+from stepwatch.engine.diagnosis.hangs import culprits, standstill
+from stepwatch.engine.diagnosis.hangs.disagreement import disagreement_among
 from stepwatch.engine.diagnosis.rules.lost import first_to_fail
 
 

@@ -1,0 +1,1 @@
+"""Statistics of work and wait, which the rules rest on."""

@@ -1,0 +1,1 @@
+"""Who waits for whom in a job that stands still."""

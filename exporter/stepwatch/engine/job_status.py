@@ -1,0 +1,196 @@
+"""A job's figures, as the status document gives them."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+
+from msgspec import structs
+
+from stepwatch.engine.snapshot import JobView, RankView, Summary
+from stepwatch.engine.state.time_ledger import Totals
+from stepwatch.jobspec import JOB_KEYS
+from stepwatch.model.job import JobSpec
+from stepwatch.status import document
+
+_WORST_STATE_FIRST = ("lost", "stalled", "suspended", "running", "idle", "terminated", "ended", "finished")
+SUMMARY_RANKS = 16
+
+
+def job_status(job: JobView) -> document.Job:
+    spec, prediction = job.expectation.spec, job.expectation.prediction
+    ranks = [_rank(rank) for rank in job.shown_ranks]
+    states = {rank.state for rank in ranks}
+    return document.Job(
+        name=job.name,
+        owner={key: value for key, value in job.owner._asdict().items() if value},
+        state=next((state for state in _WORST_STATE_FIRST if state in states), "configured"),
+        world_size=job.world_size,
+        description=_description(job),
+        started=job.started,
+        ended=job.ended,
+        duration_seconds=job.duration_seconds,
+        scores_cover="run" if job.covers_run else "window",
+        scores=_job_scores([rank.scores for rank in ranks], spec),
+        time=_job_time([rank.time for rank in ranks]),
+        prediction=document.Prediction(
+            peak_allocated_bytes=prediction.peak.allocated_bytes if prediction.peak else None,
+            components=dict(prediction.peak.components) if prediction.peak else None,
+            model_state_bytes=job.expectation.model_state_bytes,
+            why_no_peak=prediction.why_no_peak,
+        ),
+        ranks=ranks,
+    )
+
+
+def summary_of(job: JobView) -> Summary:
+    """The job's figures are those of all its ranks, though only a few are kept: first those with findings."""
+    whole = job_status(job)
+    kept = sorted(whole.ranks, key=lambda rank: not rank.causes)[:SUMMARY_RANKS]
+    numbers = {rank.rank for rank in kept}
+    return Summary(
+        structs.replace(whole, ranks=sorted(kept, key=lambda rank: rank.rank)),
+        tuple((rank, finding) for rank, finding in job.findings if rank in numbers or finding.stacks),
+    )
+
+
+def _description(job: JobView) -> dict[str, str | int | float | bool | None]:
+    """Keys that were not given have their defaults, unless the job says nothing of itself."""
+    spec = job.expectation.spec
+    is_described = bool(spec.given - {"world_size"})
+    keys = {key: getattr(spec, key, None) if is_described else None for key in JOB_KEYS}
+    for key in ("parameters", "trainable_parameters"):
+        if spec.other_models and (count := getattr(spec, key)) is not None:
+            keys[key] = count + getattr(spec.other_models, key)
+    if spec.micro_batch_size:
+        keys["train_batch_size"] = spec.micro_batch_size * spec.gradient_accumulation * spec.data_parallel
+    return {
+        **keys,
+        "name": job.config.name,
+        "world_size": job.world_size,
+        "model": spec.architecture.family.name if spec.architecture else None,
+        "lora_targets": ", ".join(spec.lora_targets) or None,
+        "sockets": ", ".join(map(str, job.config.sockets)) or None,
+        **dict(job.config.files),
+    }
+
+
+def _job_scores(ranks: list[document.Scores], spec: JobSpec) -> document.Scores:
+    mfu = _mean(rank.mfu for rank in ranks)
+    tokens = _sum(rank.tokens_per_second for rank in ranks)
+    if tokens and spec.pipeline_parallel > 1:
+        # Later stages are fed activations, so they may count none of the tokens that they work on.
+        counting = sum(rank.tokens_per_second is not None for rank in ranks)
+        tokens *= max(counting, sum(rank.step_seconds is not None for rank in ranks)) / counting
+    joules = _mean(rank.joules_per_token for rank in ranks)
+    return document.Scores(
+        mfu=mfu,
+        mfu_implausible=None if mfu is None else any(rank.mfu_implausible for rank in ranks),
+        goodput=_mean(rank.goodput for rank in ranks),
+        efficiency=_mean(rank.efficiency for rank in ranks),
+        step_seconds=_mean(rank.step_seconds for rank in ranks),
+        tokens_per_second=None if tokens is None else tokens / spec.model_parallel,
+        joules_per_token=None if joules is None else finite(joules * spec.model_parallel),
+    )
+
+
+def _job_time(ranks: list[document.Time]) -> document.Time:
+    # A rank that reports no compute phases would add wall time that is neither productive nor lost.
+    counted = [rank for rank in ranks if rank.productive_seconds is not None] or ranks
+    lost: Counter[str] = Counter()
+    for rank in counted:
+        lost.update(rank.lost_seconds)
+    return document.Time(
+        wall_seconds=_sum(rank.wall_seconds for rank in counted),
+        productive_seconds=_sum(rank.productive_seconds for rank in counted),
+        lost_seconds=dict(lost),
+    )
+
+
+def _state(rank: RankView) -> str:
+    if rank.status == "finished" and rank.bye.exit_unknown:
+        return "ended"
+    return "stalled" if rank.is_stalled else rank.pause or rank.status
+
+
+def _rank(rank: RankView) -> document.Rank:
+    rates, totals, steps = rank.rates, rank.totals, rank.recent.steps
+    mfu = finite(rates.mfu)
+    phases = rank.recent.phases_with_other() if steps else {}
+    return document.Rank(
+        rank=rank.number,
+        state=_state(rank),
+        host=rank.host,
+        pid=rank.pid,
+        coordinates=rank.coordinates._asdict() if rank.coordinates else None,
+        phase=None if rank.status == "finished" else rank.phase,
+        waiting=rank.is_waiting,
+        error=rank.bye.error,
+        error_message=rank.bye.error_message,
+        exit_code=rank.bye.exit_code,
+        signal=rank.bye.signal or rank.bye.crash,
+        device=_device(rank),
+        gpu=rank.gpu,
+        steps=rank.lifetime.steps,
+        step_number=rank.step_number,
+        idle_seconds=rank.idle_seconds,
+        causes=[finding.cause for finding in rank.findings if finding.absent_rank is None],
+        scores=document.Scores(
+            mfu=mfu,
+            mfu_implausible=None if mfu is None else rates.mfu_is_implausible,
+            goodput=finite(rates.goodput),
+            efficiency=finite(rank.efficiency.overall),
+            step_seconds=finite(rates.step_seconds),
+            tokens_per_second=finite(rates.tokens_per_second),
+            joules_per_token=finite(rates.joules_per_token),
+        ),
+        phase_seconds={phase: seconds / steps for phase, seconds in phases.items()},
+        time=document.Time(
+            wall_seconds=totals.wall_seconds,
+            productive_seconds=totals.productive_seconds
+            and totals.productive_seconds - totals.early_not_learning_seconds,
+            lost_seconds=_lost_seconds(totals),
+        ),
+        memory=document.Memory(
+            allocated_bytes=rank.memory.get("allocated"),
+            peak_allocated_bytes=rank.memory.get("peak_allocated"),
+            reserved_bytes=rank.memory.get("reserved"),
+            prediction_ratio=rank.memory_prediction_ratio,
+            least_peak_bytes=rank.memory.get("least_peak"),
+            setup_peak_bytes=rank.memory.get("setup_peak"),
+            capacity_bytes=rank.memory.get("capacity"),
+        ),
+        bus_bandwidth_bytes_per_second={op: b for op, b in rank.bus_bandwidth.items() if math.isfinite(b)},
+    )
+
+
+def _lost_seconds(totals: Totals) -> dict[str, float]:
+    lost = dict(totals.lost_seconds)
+    for cause, seconds in totals.early_seconds.items():
+        if early := min(seconds, lost.get("communication", 0.0)):
+            lost["communication"] -= early
+            lost[cause] = lost.get(cause, 0.0) + early
+    if totals.early_not_learning_seconds:
+        lost["not_learning"] = lost.get("not_learning", 0.0) + totals.early_not_learning_seconds
+    return lost
+
+
+def _device(rank: RankView) -> document.Device | None:
+    device = rank.heartbeat.device
+    if device is None or rank.status != "running" or rank.is_silent:
+        return None
+    return document.Device(phase=device.phase, steps_behind=device.steps_behind, busy=device.busy)
+
+
+def finite(value: float | None) -> float | None:
+    """A rate over a vanishing time overflows, and JSON has no infinity."""
+    return value if value is not None and math.isfinite(value) else None
+
+
+def _sum(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return finite(sum(known)) if known else None
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return finite(sum(known) / len(known)) if known else None

@@ -1,0 +1,269 @@
+"""What every view says about a job and its ranks, so that no two can disagree."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from stepwatch.jobspec import JOB_KEYS
+from stepwatch.status.document import Job, Rank
+from stepwatch.views import words
+
+MAX_RANKS = 128
+MAX_FAILURES = 4
+MAX_ERROR_LENGTH = 160
+LEAST_IDLE_SECONDS = 3.0  # a few heartbeats
+LEAST_SHARE = 0.001  # of the time, for a phase or a cause to be worth a mention
+PHASE_ORDER = (
+    "data",
+    "generation",
+    "forward",
+    "backward",
+    "graph",
+    "communication",
+    "optimizer",
+    "gc",
+    "checkpoint",
+    "evaluation",
+    "compile",
+)
+AXES = {"pipeline": "pp", "data": "dp", "context": "cp", "expert": "ep", "tensor": "tp"}
+_DEEPSPEED_KEYS = [name for name, key in JOB_KEYS.items() if key.help.startswith("DeepSpeed")]
+IMPLAUSIBLE_MFU = "An MFU above 100% cannot be right: check the tokens, flop_per_token and peak_flops."
+WHY_COSTS_DIFFER = (
+    "A finding gives its cost in the steady steps while it held. Time lost is a share of all ranks' time "
+    "since the start, with warm-up and the healthy stretches, so the two differ."
+)
+
+
+@dataclass(frozen=True)
+class Score:
+    label: str
+    value: str
+    form: str  # in a sentence
+    meaning: str
+
+
+def scores(job: Job) -> list[Score]:
+    """The two to rank jobs by come first."""
+    known = job.scores
+    return [
+        Score(
+            "MFU",
+            words.score(known.mfu),
+            "MFU {}",
+            "The model's FLOP a second over the GPU's peak. It needs a known model and GPU.",
+        ),
+        Score(
+            "goodput",
+            words.score(known.goodput),
+            "goodput {}",
+            "The share of wall time in forward, backward, the optimizer and replayed graphs.",
+        ),
+        Score("step", words.duration(known.step_seconds), "{} a step", "The mean time of an optimizer step."),
+        Score(
+            "tokens a second",
+            words.number(known.tokens_per_second),
+            "{} tokens/s",
+            "Of the ranks that report here. A token that several ranks work on counts once.",
+        ),
+        Score(
+            "joules a token",
+            words.number(known.joules_per_token),
+            "{} J a token",
+            "The GPUs' energy over the tokens.",
+        ),
+    ]
+
+
+def scores_line(job: Job) -> str:
+    return words.known(*((score.form, score.value) for score in scores(job)))
+
+
+def state(job: Job) -> str:
+    return "failed" if job.state == "lost" and any(map(has_failed, job.ranks)) else job.state
+
+
+def size(job: Job) -> str:
+    if job.world_size and job.world_size > len(job.ranks) > 0:
+        return f"{len(job.ranks):,} of {job.world_size:,} ranks report here"
+    return words.counted(len(job.ranks), "rank") if job.ranks else "no rank has connected"
+
+
+def lifetime(job: Job) -> str:
+    """Empty when the daemon is too old to say."""
+    if job.started is None:
+        return ""
+    length = words.age(job.duration_seconds)
+    if job.ended is None:
+        text = f"Started at {words.moment(job.started)}{words.known((', {} ago', length))}."
+    else:
+        text = f"Ran {words.period(job.started, job.ended)}{words.known((', for {}', length))}."
+    return text + " The figures cover the whole run." * (job.scores_cover == "run")
+
+
+def description(job: Job) -> dict[str, str]:
+    """Without DeepSpeed's defaults, which every job has, unless it runs on DeepSpeed."""
+    unused = {"name", *(() if job.description.get("framework") == "deepspeed" else _DEEPSPEED_KEYS)}
+    keys = job.description.items()
+    return {key: words.setting(value) for key, value in keys if value is not None and key not in unused}
+
+
+def shown_ranks(job: Job, most: int = MAX_RANKS) -> list[Rank]:
+    """In order. Past the limit, those in trouble stay."""
+    urgent = sorted(
+        job.ranks,
+        key=lambda rank: (not has_failed(rank), not rank.causes, rank.state == job.state, rank.rank),
+    )
+    return sorted(urgent[:most], key=lambda rank: rank.rank)
+
+
+def axes(job: Job) -> list[str]:
+    """Those along which the job is split. None under data parallelism alone: the rank says it all."""
+    split = [
+        axis
+        for axis in AXES
+        if job.description.get(f"{axis}_parallel") not in (None, 1)
+        or any(rank.coordinates and rank.coordinates.get(axis) for rank in job.ranks)
+    ]
+    return split if split != ["data"] and any(rank.coordinates for rank in job.ranks) else []
+
+
+def place(rank: Rank, along: list[str]) -> str:
+    """Such as "pp1 dp0 tp3"."""
+    if rank.coordinates is None:
+        return ""
+    return " ".join(f"{AXES[axis]}{rank.coordinates.get(axis, 0)}" for axis in along)
+
+
+def place_key(along: list[str]) -> str:
+    names = (f"{AXES[axis]} {'pipeline stage' if axis == 'pipeline' else axis + ' rank'}" for axis in along)
+    return f"place: {', '.join(names)}" if along else ""
+
+
+def in_step_order(phases: Iterable[str]) -> list[str]:
+    """In the order of a step, then the trainer's own, then `other`."""
+    names = set(phases)
+    known = [phase for phase in PHASE_ORDER if phase in names]
+    return known + sorted(names.difference(known), key=lambda phase: (phase == "other", phase))
+
+
+def phase_names(ranks: Iterable[Rank]) -> list[str]:
+    return in_step_order(phase for rank in ranks for phase, seconds in rank.phase_seconds.items() if seconds)
+
+
+def mean_phases(job: Job) -> dict[str, float]:
+    """A step's seconds by phase, over the ranks that have stepped."""
+    ranks = [rank for rank in job.ranks if rank.phase_seconds]
+    return {
+        phase: sum(rank.phase_seconds.get(phase, 0.0) for rank in ranks) / len(ranks)
+        for phase in phase_names(ranks)
+    }
+
+
+def phases_line(seconds: dict[str, float]) -> str:
+    least = LEAST_SHARE * sum(seconds.values())
+    names = in_step_order(phase for phase in seconds if seconds[phase] > least)
+    return ", ".join(f"{phase} {words.duration(seconds[phase])}" for phase in names)
+
+
+def longest_step(ranks: Iterable[Rank]) -> float:
+    return max((sum(rank.phase_seconds.values()) for rank in ranks), default=0.0)
+
+
+def lost_shares(job: Job) -> list[tuple[str, float, float]]:
+    """Each cause with its seconds and its share of wall time, the costliest first."""
+    wall = job.time.wall_seconds
+    if not wall or job.time.productive_seconds is None:
+        return []
+    lost = sorted(job.time.lost_seconds.items(), key=lambda item: -item[1])
+    return [(cause, seconds, seconds / wall) for cause, seconds in lost if seconds / wall >= LEAST_SHARE]
+
+
+def lost_line(job: Job, most: int | None = None) -> str:
+    return ", ".join(f"{cause} {words.percent(share)}" for cause, _, share in lost_shares(job)[:most])
+
+
+def most_memory(job: Job, key: str) -> float | None:
+    """The highest of any rank, for one of the keys of `Memory`."""
+    values: Iterable[float | None] = (getattr(rank.memory, key) for rank in job.ranks)
+    return max((value for value in values if value is not None), default=None)
+
+
+def capacity(job: Job) -> float | None:
+    """Of the smallest GPU, or what a trainer gave as its own limit."""
+    return min(filter(None, (rank.memory.capacity_bytes for rank in job.ranks)), default=None)
+
+
+def memory_line(job: Job) -> str:
+    peak = most_memory(job, "peak_allocated_bytes")
+    return words.known(
+        ("model state {}", words.size(job.prediction.model_state_bytes)),
+        ("predicted peak {}", words.size(job.prediction.peak_allocated_bytes)),
+        ("actual peak {}", words.size(peak)),
+        (
+            "actual peak {} or more",
+            words.size(most_memory(job, "least_peak_bytes") if peak is None else None),
+        ),
+        ("capacity {}", words.size(capacity(job))),
+    )
+
+
+def rehearsal_note(job: Job) -> str:
+    """Whoever gave a rehearsal expects a prediction."""
+    why = job.prediction.why_no_peak
+    return f"no predicted peak: {why}" if why and job.description.get("rehearsal") else ""
+
+
+def has_failed(rank: Rank) -> bool:
+    return rank.state == "lost" and bool(rank.error or rank.exit_code or rank.signal)
+
+
+def seconds_without_progress(rank: Rank) -> float | None:
+    """None unless the rank should be stepping, and the pause is longer than its steps explain."""
+    if rank.idle_seconds is None or rank.state not in ("running", "stalled"):
+        return None
+    usual = max(LEAST_IDLE_SECONDS, 2 * (rank.scores.step_seconds or 0.0))
+    return rank.idle_seconds if rank.state == "stalled" or rank.idle_seconds >= usual else None
+
+
+def rank_note(rank: Rank, job: Job) -> str:
+    """Empty for a rank that simply runs, or has finished with its job."""
+    if rank.state == job.state == "finished":
+        return ""
+    if has_failed(rank):
+        return "failed"
+    if rank.state not in ("running", "stalled"):
+        return f"{rank.state} by {rank.signal}" if rank.signal else rank.state
+    idle = seconds_without_progress(rank)
+    where = f" in {rank.phase}" if rank.phase else ""
+    how_long = "" if idle is None else f" for {words.age(idle)}"
+    if rank.state == "running" and not rank.steps:
+        return f"starting{where}{how_long}"
+    if rank.state == "running" and idle is None:
+        return ""
+    if rank.waiting:
+        return f"waiting for peers{'' if rank.phase == 'communication' else where}{how_long}"
+    stopped = "stalled" if rank.state == "stalled" else "no progress"
+    if rank.device and rank.device.busy and rank.device.phase:
+        return f"GPU {'stalled' if rank.state == 'stalled' else 'still'} in {rank.device.phase}{how_long}"
+    return f"{stopped}{where}{how_long}"
+
+
+def failure(rank: Rank) -> str:
+    """In one line. Its finding has all of the message."""
+    if rank.signal:
+        return f"was killed by {rank.signal}"
+    if rank.error in (None, "SystemExit") and rank.exit_code and not rank.error_message:
+        return f"failed with exit code {rank.exit_code}"
+    message = (rank.error_message or "").strip().partition("\n")[0]
+    return ": ".join(filter(None, ("failed", rank.error, words.clipped(message, MAX_ERROR_LENGTH))))
+
+
+def failures(job: Job) -> list[str]:
+    """Ranks that failed in the same words share a line."""
+    ranks: dict[str, list[int]] = {}
+    for rank in filter(has_failed, job.ranks):
+        ranks.setdefault(failure(rank), []).append(rank.rank)
+    lines = [f"{words.rank_list(numbers).capitalize()} {how}" for how, numbers in ranks.items()]
+    if left_out := lines[MAX_FAILURES:]:
+        return [*lines[:MAX_FAILURES], f"And {words.counted(len(left_out), 'more error')}; the JSON has all."]
+    return lines

@@ -1,0 +1,144 @@
+"""A report, and the list of runs, as plain text."""
+
+import io
+import os
+import shlex
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+
+from stepwatch.parsing.errors import printable
+from stepwatch.runs.folders import runs_folder
+from stepwatch.status.document import Job
+from stepwatch.status.report import Report, Run
+from stepwatch.views import jobs, words
+from stepwatch.views.findings import FindingGroup
+from stepwatch.views.report import wording
+from stepwatch.views.report.columns import aligned
+
+SUMMARY_LINES = 16
+SUMMARY_WIDTH = 110
+MOST_LISTED = 6  # phases, or causes of lost time
+_LABEL_WIDTH = 13
+
+
+def summary(report: Report, is_kept: bool = True) -> str:
+    """For the end of a run. If its record is kept, the last line is the command that reads it."""
+    reporting = wording.reporting_jobs(report)
+    lines = [f"stepwatch summary: {wording.headline(report)}"]
+    lines += _wrapped(words.prose(wording.ending(report)), "  ", most=2)
+    if reporting:
+        job = max(reporting, key=lambda job: job.time.wall_seconds or 0.0)
+        if others := len(reporting) - 1:
+            lines += _labelled("job", f"{job.name}; the report has {words.counted(others, 'more job')}")
+        lines += _figures(job)
+    if groups := wording.finding_groups(report):
+        lines += _findings(groups, room=SUMMARY_LINES - len(lines) - 1, name_jobs=len(reporting) > 1)
+    else:
+        lines += _wrapped(wording.why_no_findings(report), "  ", most=2)
+    if is_kept:
+        lines.append(f"  {'full report':{_LABEL_WIDTH}}stepwatch report {shlex.quote(_name(report.run))}")
+    return "\n".join(map(printable, lines))
+
+
+def full(report: Report, width: int) -> str:
+    from rich.console import Console  # slow to import, and the summary does without
+
+    from stepwatch.views import terminal
+
+    run, groups, buffer = report.run, wording.finding_groups(report), io.StringIO()
+    console = Console(file=buffer, width=width, color_system=None)
+    heading = (
+        f"{wording.headline(report)}.",
+        words.prose(wording.ending(report)),
+        f"Run {run.id}, {words.period(run.started, run.ended)}",
+    )
+    for line in filter(None, heading):
+        console.print(terminal.plain(line))
+    console.print()
+    for part in (
+        terminal.finding_parts(groups) if groups else [terminal.plain(wording.why_no_findings(report))]
+    ):
+        console.print(part)
+    for job in wording.reporting_jobs(report):
+        console.print()
+        for part in terminal.job_parts(job, groups, width, wording.MOST_RANKS, with_hosts=True):
+            console.print(part)
+    return "\n".join(line.rstrip() for line in buffer.getvalue().splitlines())
+
+
+def run_list(runs: list[Run]) -> str:
+    if not runs:
+        return "No run has been recorded. Start one with: stepwatch run -- python train.py"
+    rows = [
+        (
+            run.id,
+            words.clipped(run.job or words.UNKNOWN, 40),
+            words.moment(run.started),
+            words.age(run.duration_seconds),
+            f"{run.ranks:,}",
+            run.outcome
+            + (f", exit code {run.exit_code}" if run.outcome == "failed" and run.exit_code else ""),
+        )
+        for run in runs
+    ]
+    return "\n".join(aligned([("id", "job", "started", "duration", "ranks", "outcome"), *rows], right=(3, 4)))
+
+
+def _name(run: Run) -> str:
+    """An id finds only the runs in the usual folder."""
+    return run.id if Path(run.folder).parent.resolve() == runs_folder(os.environ).resolve() else run.folder
+
+
+def _figures(job: Job) -> Iterator[str]:
+    scores, steps = job.scores, max(rank.steps for rank in job.ranks)
+    phases = sorted(jobs.mean_phases(job).items(), key=lambda item: -item[1])[:MOST_LISTED]
+    mfu = "MFU {} (cannot be right: check the job keys)" if scores.mfu_implausible else "MFU {}"
+    yield from _labelled("steps", f"{steps:,} on {words.counted(len(job.ranks), 'rank')}" if steps else "")
+    yield from _labelled(
+        "speed",
+        words.known(
+            ("{} a step", words.duration(scores.step_seconds)),
+            ("{} tokens/s", words.number(scores.tokens_per_second)),
+        ),
+    )
+    yield from _labelled(
+        "scores", words.known((mfu, words.score(scores.mfu)), ("goodput {}", words.score(scores.goodput)))
+    )
+    yield from _labelled("a step", jobs.phases_line(dict(phases)))
+    yield from _labelled("time lost", jobs.lost_line(job, MOST_LISTED))
+    yield from _labelled("memory", jobs.memory_line(job))
+
+
+def _findings(groups: list[FindingGroup], room: int, name_jobs: bool) -> Iterator[str]:
+    """Each gets a line. What room is left goes to evidence and advice, for the first ones."""
+    shown = groups if len(groups) <= room else groups[: room - 1]
+    spare = room - len(groups)
+    for group in shown:
+        first = group.first
+        where = f"{group.ranks} of {first.job}" if name_jobs else group.ranks
+        yield from _labelled(
+            first.severity, ", ".join(filter(None, (f"{first.cause} on {where}", group.held)))
+        )
+        for text in (group.evidence, f"Next: {first.advice}"):
+            lines = _wrapped(words.prose(text), " " * (2 + _LABEL_WIDTH), most=2)
+            spare -= len(lines)
+            if spare >= 0:
+                yield from lines
+    if left_out := len(groups) - len(shown):
+        yield f"  and {words.counted(left_out, 'more finding')}"
+
+
+def _labelled(label: str, text: str) -> list[str]:
+    return [f"  {label:{_LABEL_WIDTH}}{words.clipped(text, 2 * SUMMARY_WIDTH)}"] if text else []
+
+
+def _wrapped(text: str, indent: str, most: int) -> list[str]:
+    return textwrap.wrap(
+        text,
+        SUMMARY_WIDTH,
+        initial_indent=indent,
+        subsequent_indent=indent,
+        max_lines=most,
+        placeholder="...",
+    )

@@ -1,0 +1,134 @@
+"""A snapshot as the status document."""
+
+import math
+
+from stepwatch.devices.faults import faults_of
+from stepwatch.devices.reading import DeviceSnapshot, GpuReading
+from stepwatch.engine.diagnosis.finding import Finding
+from stepwatch.engine.job_status import finite, job_status
+from stepwatch.engine.snapshot import Snapshot
+from stepwatch.status import document
+from stepwatch.version import __version__
+from stepwatch.views.node_health import node_health
+from stepwatch.wire.messages import Stack
+
+KILLING_SECONDS = 60.0  # a stop that ended earlier than this before a loss was not its reason
+
+
+def status_of(snapshot: Snapshot) -> document.Status:
+    jobs = {job.name: job_status(job) for job in snapshot.jobs}
+    findings = [_finding(job.name, *each) for job in snapshot.jobs for each in job.findings]
+    for summary in snapshot.summaries:
+        if summary.job.name not in jobs or not jobs[summary.job.name].ranks:
+            jobs[summary.job.name] = summary.job
+            findings += [_finding(summary.job.name, *each) for each in summary.findings]
+    return document.Status(
+        findings=_by_urgency(findings),
+        jobs=sorted(jobs.values(), key=_standing),
+        gpus=[_gpu(gpu, snapshot.devices) for gpu in snapshot.devices.gpus],
+        daemon=document.Daemon(
+            version=__version__,
+            timestamp=snapshot.timestamp,
+            window_seconds=snapshot.window_seconds,
+            nvml_up=snapshot.devices.nvml_up,
+            nvml_problem=snapshot.devices.problem,
+            config_reload_succeeded=snapshot.health.reload_succeeded,
+            messages_rejected={reason: n for reason, n in snapshot.health.messages_rejected.items() if n},
+        ),
+        health=node_health(snapshot.devices),
+    )
+
+
+def _finding(job: str, rank: int, finding: Finding) -> document.Finding:
+    return document.Finding(
+        job=job,
+        rank=rank,
+        cause=finding.cause,
+        severity=finding.severity,
+        evidence=finding.evidence,
+        advice=finding.advice,
+        held_seconds=finding.held_seconds,
+        seconds_left=finite(finding.seconds_left),
+        follows_another=finding.is_follower,
+        active=finding.is_active,
+        started=finding.episodes[0][0],
+        ended=None if finding.is_active else finding.episodes[-1][1],
+        episodes=list(finding.episodes),
+        stack=_frames(finding.stack) or None,
+        stacks=[
+            document.StackGroup(
+                ranks=list(g.ranks), host=g.host, pid=g.pid, is_worker=g.is_worker, stack=_frames(g.stack)
+            )
+            for g in finding.stacks
+        ],
+    )
+
+
+def _frames(stack: Stack) -> list[document.Frame]:
+    return [document.Frame(file=frame.file, line=frame.line, function=frame.function) for frame in stack]
+
+
+def _by_urgency(findings: list[document.Finding]) -> list[document.Finding]:
+    """Jobs in trouble now come first. A hang stays before the loss of the ranks that were killed for it."""
+    troubled_since: dict[str, float] = {}
+    for each in findings:
+        if each.active:
+            troubled_since[each.job] = max(troubled_since.get(each.job, -math.inf), each.started or 0.0)
+
+    def leads(finding: document.Finding) -> bool:
+        if finding.active or finding.cause not in ("hang", "stall"):
+            return finding.active
+        return (finding.ended or 0.0) + KILLING_SECONDS >= troubled_since.get(finding.job, math.inf)
+
+    return sorted(
+        findings,
+        key=lambda f: (
+            not leads(f),
+            f.severity != "critical" and f.cause != "stall",
+            f.job,
+            "hang" if f.cause == "stall" else f.cause,
+            f.follows_another,
+            f.rank,
+        ),
+    )
+
+
+def _standing(job: document.Job) -> tuple[bool, float, float, float, str]:
+    """Live jobs first, by MFU and then goodput, then the last to end. An impossible MFU earns no place."""
+    mfu = None if job.scores.mfu_implausible else job.scores.mfu
+    goodput = job.scores.goodput
+    return (
+        not job.ranks,
+        -(job.ended or math.inf),
+        1 if mfu is None else -mfu,
+        1 if goodput is None else -goodput,
+        job.name,
+    )
+
+
+def _gpu(gpu: GpuReading, devices: DeviceSnapshot) -> document.Gpu:
+    bandwidth: dict[str, dict[str, float]] = {}
+    for (link, direction), rate in gpu.bandwidth.items():
+        bandwidth.setdefault(link, {})[direction] = rate
+    return document.Gpu(
+        gpu=gpu.identity.uuid,
+        index=gpu.identity.index,
+        model=gpu.identity.model,
+        source=gpu.source,
+        up=gpu.up,
+        utilization=gpu.telemetry.utilization,
+        sm_active=gpu.sm_active,
+        tensor_active=gpu.tensor_active,
+        memory_usage=gpu.telemetry.memory_usage,
+        memory_used_bytes=gpu.memory_used_bytes,
+        memory_total_bytes=gpu.memory_total_bytes,
+        temperature_celsius=gpu.telemetry.temperature_celsius,
+        power_watts=gpu.power_watts,
+        power_limit_watts=gpu.power_limit_watts,
+        bandwidth_bytes_per_second=bandwidth,
+        throttle_reasons=None if gpu.throttle_reasons is None else sorted(gpu.throttle_reasons),
+        xid_errors={str(xid): seen.count for xid, seen in sorted(gpu.xids.items())},
+        recovery_action=gpu.recovery_action,
+        nvlink_errors=dict(gpu.nvlink_errors),
+        faults=faults_of(gpu, devices),
+    )
