@@ -5,7 +5,7 @@ import sys
 import time
 from pathlib import Path
 
-from stepwatch.client.history import History, Line
+from stepwatch.client.output.history import History, Line
 from stepwatch.runs import format
 from stepwatch.wire.lines import encode
 

@@ -5,8 +5,8 @@ import threading
 
 import pytest
 
-from stepwatch.client import cgroup
-from stepwatch.client.host import HostReader
+from stepwatch.client.sampling import cgroup
+from stepwatch.client.sampling.host import HostReader
 from tests.support.waiting import wait_for
 
 MB = 10**6

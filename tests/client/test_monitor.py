@@ -16,7 +16,7 @@ from tests.support.waiting import wait_for
 
 RANK = """
 import os, socket, sys
-from stepwatch.client.descriptors import Descriptor
+from stepwatch.client.safety.descriptors import Descriptor
 from stepwatch.client.exit.monitor_link import MonitorLink
 link = MonitorLink(None, sys.argv[1])
 link.attend(Descriptor(int(sys.argv[2])))

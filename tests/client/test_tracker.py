@@ -7,11 +7,11 @@ import threading
 
 import pytest
 
-from stepwatch.client.clock import HostClock
 from stepwatch.client.record import StepRecord
-from stepwatch.client.stretch import STALL, WAIT, Span
-from stepwatch.client.timeline import Timeline
-from stepwatch.client.tracker import OPTIMIZER_STEP, StepTracker
+from stepwatch.client.timing.clock import HostClock
+from stepwatch.client.timing.event_buffer import STALL, WAIT, Span
+from stepwatch.client.timing.timeline import Timeline
+from stepwatch.client.timing.tracker import OPTIMIZER_STEP, StepTracker
 
 BATCH = (2, 10, True, 5)
 MODEL, TEACHER = 1, 2
@@ -190,7 +190,7 @@ def test_events_come_to(events, steps, tokens, phases):
 def test_steps_whose_collectives_are_not_timed_keep_exact_bytes_and_the_last_known_wait():
     script, detailed = Script(), []
     for _ in range(20):
-        detailed.append(script.timeline.stretch.is_detailed)
+        detailed.append(script.timeline.buffer.is_detailed)
         script.run(f"forward( {'gather( 1 stall( 3 ) ) ' * 200} ) backward( 2 ) step( 4 )")
     script.timeline.finish()
     assert detailed[0]

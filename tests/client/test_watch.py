@@ -11,9 +11,9 @@ import pytest
 from pytest import approx
 
 import stepwatch
-from stepwatch.client import transport
 from stepwatch.client.identity import identify
-from stepwatch.client.whereabouts import PROFILE_SECONDS
+from stepwatch.client.output import transport
+from stepwatch.client.sampling.stack_sampler import PROFILE_SECONDS
 from stepwatch.wire.address import UnixAddress, private_socket
 from tests.support.ports import free_port
 from tests.support.scripts import finish, resume, run_script, start_script

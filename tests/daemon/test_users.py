@@ -6,7 +6,7 @@ import tempfile
 
 import pytest
 
-from stepwatch.client import transport
+from stepwatch.client.output import transport
 from stepwatch.daemon.ingest import listeners
 from stepwatch.wire.address import UnixAddress, private_socket
 from tests.support.daemon import hello, step

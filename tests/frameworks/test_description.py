@@ -24,10 +24,10 @@ from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, 
 from torch.testing._internal.distributed.fake_pg import FakeStore
 from transformers import LlamaConfig, LlamaForCausalLM
 
-from stepwatch.client.pytorch.description import describe_job
 from stepwatch.jobspec.resolve import resolve_job
 from stepwatch.model.architecture import describe_architecture
 from stepwatch.model.memory import predict
+from tests.support.described import describe_job
 
 # Sizes that 8 ranks do not divide, so that shards are padded.
 EMBEDDING = 101 * 12

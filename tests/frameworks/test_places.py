@@ -18,12 +18,13 @@ from torch.distributed.tensor.parallel import ColwiseParallel, parallelize_modul
 from torch.nn.parallel import DistributedDataParallel
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
-from stepwatch.client.pytorch.description import describe_job, meshes
+from stepwatch.client.pytorch.description import meshes
 from stepwatch.client.pytorch.description.place import coordinates
-from stepwatch.client.pytorch.description.subject import Seen, Subject
+from stepwatch.client.pytorch.description.subject import Seen
 from stepwatch.client.pytorch.description.weights import stage_counts
 from stepwatch.jobspec.resolve import resolve_job
 from stepwatch.model.state import model_state_bytes
+from tests.support.described import describe_job, subject_of
 
 PARAMETERS = 16 * 16 + 16
 
@@ -45,7 +46,7 @@ def cut(mesh):
 
 def found(model, **seen):
     """Each axis's coordinate and size, and the parameters of the model or of its stage."""
-    subject = Subject(model, None, None, Seen(**seen))
+    subject = subject_of(model, None, None, Seen(**seen))
     keys, place = describe_job(model, seen=subject.seen), coordinates(subject)
     axes = place and {axis: (at, keys.get(f"{axis}_parallel")) for axis, at in place.items()}
     return axes, (stage_counts(subject) or keys).get("parameters")

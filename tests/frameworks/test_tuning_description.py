@@ -18,8 +18,8 @@ import peft
 import torch
 import transformers
 
-from stepwatch.client.pytorch.description import describe_job
 from stepwatch.client.pytorch.description.subject import Seen
+from tests.support.described import describe_job
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

@@ -3,9 +3,9 @@ import shlex
 import pytest
 
 from stepwatch.client.identity import GUESS_VARIABLE
+from stepwatch.client.integrations.ray.driver import watched_runtime_env
 from stepwatch.launch.command_line import script_name
 from stepwatch.launch.environment import INJECTED_FOLDER, watched_environment
-from stepwatch.launch.ray_driver import watched_runtime_env
 
 TRAIN = ["python", "train.py"]
 
@@ -53,7 +53,9 @@ def test_only_a_name_that_nobody_chose_is_marked_as_a_guess():
 
 @pytest.mark.parametrize(("own", "after"), [({}, ":$PYTHONPATH"), ({"PYTHONPATH": "a:b"}, ":a:b")])
 def test_a_ray_job_keeps_its_runtime_environment(own, after):
-    watched = watched_runtime_env({"pip": ["x"], "env_vars": {"A": "1", **own}})
+    watched = watched_runtime_env(
+        {"pip": ["x"], "env_vars": {"A": "1", **own}}, INJECTED_FOLDER, "PYTHON_HEX_"
+    )
     assert watched == {"pip": ["x"], "env_vars": {"A": "1", "PYTHONPATH": INJECTED_FOLDER + after}}
 
 

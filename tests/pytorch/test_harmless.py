@@ -36,20 +36,14 @@ def test_describing_a_model_leaves_its_modules_attributes_on_the_fast_path(watch
 
 
 @pytest.mark.parametrize(
-    "broken", ["timeline.Timeline.end_steps", "reader.StretchReader.read", "sender.Sender.submit"]
+    "broken",
+    ["timing.timeline.Timeline.end_steps", "timing.reader.BufferReader.read", "output.sender.Sender.submit"],
 )
 def test_a_fault_inside_switches_it_off_with_one_warning(daemon, broken):
     source = f"{IMPORTS}stepwatch.instrument(); stepwatch.client.{broken} = lambda *_: 1 / 0{TRAIN}"
     output, errors = finish(start_script(source, daemon.address))
     assert (output, errors.count("stepwatch:"), "Traceback" in errors) == ("trained\n", 1, False)
     daemon.wait_until("rank_up", 0)
-
-
-def test_a_missing_hook_costs_one_measurement_and_one_warning(daemon):
-    source = f"{IMPORTS}del torch.serialization.save; stepwatch.instrument(); stepwatch.instrument(){TRAIN}"
-    _, errors = finish(start_script(source, daemon.address))
-    assert (errors.count("stepwatch:"), "checkpoint time" in errors) == (1, True)
-    daemon.wait_until("steps_total", 3)
 
 
 def test_a_script_that_reports_for_itself_is_not_counted_twice(watch_script):

@@ -7,7 +7,7 @@ import pytest
 from pytest import approx
 
 from benchmarks.recorded_runs import write_run
-from stepwatch.client.history import History, Line
+from stepwatch.client.output.history import History, Line
 from stepwatch.runs import format
 from stepwatch.wire.lines import encode
 from tests.support.reports import HOSTILE

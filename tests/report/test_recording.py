@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from stepwatch.client.history import History, Line
+from stepwatch.client.output.history import History, Line
 from stepwatch.launch.meeting import meeting_of
 from stepwatch.runs import folders, format
 from tests.support.waiting import wait_for

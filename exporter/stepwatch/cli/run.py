@@ -7,13 +7,14 @@ from pathlib import Path
 import click
 
 from stepwatch.client.identity import is_disabled
-from stepwatch.client.notices import warn_once
+from stepwatch.client.safety.notices import warn_once
 from stepwatch.launch.command_line import isolating_flag
-from stepwatch.launch.environment import INJECTED_FOLDER, job_name, watched_environment
+from stepwatch.launch.environment import job_name, watched_environment
 from stepwatch.launch.finish import FILE_VARIABLE
 from stepwatch.launch.monitor import start_monitor
 from stepwatch.launch.process import CannotStartError, inherited_environment, replace_with
 from stepwatch.launch.recording import VARIABLES, start_recording
+from stepwatch.launch.startup import INJECTED_FOLDER
 from stepwatch.runs import folders
 from stepwatch.wire.limits import MAX_LABEL_LENGTH
 

@@ -6,10 +6,11 @@ from collections.abc import Callable
 from types import ModuleType
 
 from stepwatch.client.exit import torchrun
-from stepwatch.client.faults import is_from_signal
 from stepwatch.client.identity import is_disabled
 from stepwatch.client.import_hooks import when_imported
-from stepwatch.client.notices import warn_once
+from stepwatch.client.patches import apply_on_import
+from stepwatch.client.safety.faults import is_from_signal
+from stepwatch.client.safety.notices import warn_once
 from stepwatch.client.session import watch_process
 
 
@@ -25,7 +26,7 @@ def instrument(job: str | None = None) -> None:
     if not _Switch.is_on and not is_disabled():
         _Switch.is_on = True
         watch_process()
-        when_imported(torchrun.MODULE, torchrun.watch_launches)
+        apply_on_import("torchrun", torchrun.MODULE, torchrun.watch_launches)
         when_imported("torch", _install)
 
 

@@ -8,7 +8,7 @@ import sys
 import zlib
 from pathlib import Path
 
-from stepwatch.client import ray_worker
+from stepwatch.client.integrations.ray import worker as ray_worker
 from stepwatch.client.kubernetes import pod_keys
 from stepwatch.runs.format import FOLDER_VARIABLE
 from stepwatch.wire.limits import MAX_RANK

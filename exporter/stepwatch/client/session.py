@@ -9,24 +9,25 @@ import threading
 import time
 from collections.abc import Callable
 
-from stepwatch.client.cgroup import OomKills, oom_file
-from stepwatch.client.clock import HOST, DeviceError, Mark
 from stepwatch.client.exit import signals
 from stepwatch.client.exit.bye import bye_keys, place_of
 from stepwatch.client.exit.monitor_link import MonitorLink
 from stepwatch.client.exit.status import Exit, final_exit, watch_exit
-from stepwatch.client.faults import is_from_signal, optional
-from stepwatch.client.host import HostReader
-from stepwatch.client.idleness import is_idle
-from stepwatch.client.notices import warn_once
-from stepwatch.client.progress import DeviceProgress
+from stepwatch.client.output.recorder import Recorder
+from stepwatch.client.output.sender import Sender
+from stepwatch.client.output.transport import choose_transport
+from stepwatch.client.patches import apply
 from stepwatch.client.record import StepRecord
-from stepwatch.client.recorder import Recorder
-from stepwatch.client.sender import Sender
-from stepwatch.client.threads import hide_threads
-from stepwatch.client.timeline import Timeline
-from stepwatch.client.transport import choose_transport
-from stepwatch.client.whereabouts import Whereabouts
+from stepwatch.client.safety.faults import is_from_signal
+from stepwatch.client.safety.notices import warn_once
+from stepwatch.client.safety.threads import hide_threads
+from stepwatch.client.sampling.cgroup import OomKills, oom_file
+from stepwatch.client.sampling.host import HostReader
+from stepwatch.client.sampling.idleness import is_idle
+from stepwatch.client.sampling.stack_sampler import StackSampler
+from stepwatch.client.timing.clock import HOST, DeviceError, Mark
+from stepwatch.client.timing.progress import DeviceProgress
+from stepwatch.client.timing.timeline import Timeline
 from stepwatch.runs.format import FOLDER_VARIABLE
 from stepwatch.wire.limits import MAX_CALLS, STANDSTILL_SECONDS
 
@@ -36,11 +37,9 @@ CALLS_IN_A_BYE = 3
 
 def watch_process() -> None:
     """What must be in place before the script imports these functions by name, or sets its handlers."""
-    hide_threads()
-    with optional("the exit code"):
-        watch_exit()
-    with optional("handled signals"):
-        signals.watch_handlers()
+    apply("threads", hide_threads)
+    apply("exit", watch_exit)
+    apply("signals", signals.watch_handlers)
 
 
 class Session:
@@ -48,9 +47,9 @@ class Session:
         self.is_active = True
         self.timeline = timeline
         self.heartbeat_keys: list[Callable[[DeviceProgress | None], dict[str, object]]] = []
-        self.whereabouts_keys: Callable[[DeviceProgress | None, int], dict[str, object]] = lambda *_: {}
+        self.position_keys: Callable[[DeviceProgress | None, int], dict[str, object]] = lambda *_: {}
         self.phase_of_error: Callable[[BaseException], str | None] = lambda _: None
-        self.whereabouts = Whereabouts()
+        self.sampler = StackSampler()
         self._host = HostReader()
         self.open_waits: Callable[[], list[Mark]] = list
         self.before_close: Callable[[BaseException | None], None] = lambda _: None
@@ -75,8 +74,7 @@ class Session:
             # Its forked workers end without running exit handlers.
             multiprocessing.Finalize(None, self._close_at_exit, exitpriority=0)
         watch_process()
-        with optional("handled signals"):
-            signals.watch_dropped_sigterm()
+        apply("signals", signals.watch_dropped_sigterm)
         self.sender.start()
 
     def announce(self, **keys: object) -> None:
@@ -121,7 +119,7 @@ class Session:
         self.sender.join()
 
     def _bye(self, exit: Exit, handled_signal: str | None) -> dict[str, object]:
-        keys = {**bye_keys(exit, handled_signal), **self.whereabouts_keys(None, CALLS_IN_A_BYE)}
+        keys = {**bye_keys(exit, handled_signal), **self.position_keys(None, CALLS_IN_A_BYE)}
         if exit.error is not None and "error" in keys:
             keys.update(place_of(exit.error, self.phase_of_error(exit.error)))
             keys["oom_kills"] = self._oom_kills.recent() or None
@@ -134,7 +132,7 @@ class Session:
         self.is_active = False
         self.sender.abandon()
         self.monitor.close()
-        self.whereabouts.workers.close()
+        self.sampler.workers.close()
 
     def _submit(self, record: StepRecord) -> None:
         if self._idle_seconds and record.steps:  # the time between a notebook's cells is in no step
@@ -159,10 +157,10 @@ class Session:
         self._ticked_at = now
         try:
             if not timeline.steps:
-                self.whereabouts.leave_out()
+                self.sampler.leave_out()
             # A host that waits for its GPU does so in an innocent line.
             is_cause = timeline.steps and not self._is_idle and timeline.is_device_idle()
-            self.whereabouts.sample(self.training_thread(), (timeline.phase or "other") if is_cause else None)
+            self.sampler.sample(self.training_thread(), (timeline.phase or "other") if is_cause else None)
             if timeline.clock is HOST or now - self._host_moved_at > STILL_SECONDS:
                 timeline.collect(in_background=True)
                 self._progress = timeline.progress(self.open_waits())
@@ -178,15 +176,15 @@ class Session:
             phase = progress.phase or "other"
             keys["device"] = {"phase": phase, "steps_behind": progress.steps_behind, "busy": progress.is_busy}
         keys["signal"] = "SIGTERM" if signals.is_in_grace() else None
-        keys["profile"] = self.whereabouts.profile()
+        keys["profile"] = self.sampler.profile()
         if keys["profile"]:  # a long record keeps only heartbeats that have one
-            keys["host"] = self._host.read(self.training_thread(), self.whereabouts.workers.pids)
+            keys["host"] = self._host.read(self.training_thread(), self.sampler.workers.pids)
         self._oom_kills.recent()
         is_still = still > STANDSTILL_SECONDS and not self._is_idle
-        keys.update(self.whereabouts_keys(progress, MAX_CALLS if is_still else 0))
+        keys.update(self.position_keys(progress, MAX_CALLS if is_still else 0))
         for more in self.heartbeat_keys:
             keys.update(more(progress))
         if is_still:
             is_busy = progress.is_busy if progress else self.timeline.clock is not HOST
-            keys.update(self.whereabouts.standstill(self.training_thread(), self.timeline.phase, is_busy))
+            keys.update(self.sampler.standstill(self.training_thread(), self.timeline.phase, is_busy))
         return {**keys, "phase": "idle"} if self._is_idle else keys

@@ -10,13 +10,13 @@ from contextlib import AbstractContextManager
 from typing import Any, Generic, TypeVar, cast
 
 from stepwatch.client.automatic import stand_down
-from stepwatch.client.clock import DeviceError
 from stepwatch.client.exit.status import exit_of
-from stepwatch.client.faults import is_from_signal
 from stepwatch.client.identity import identify, is_disabled
-from stepwatch.client.notices import warn_once
+from stepwatch.client.safety.faults import is_from_signal
+from stepwatch.client.safety.notices import warn_once
 from stepwatch.client.session import Session
-from stepwatch.client.timeline import Timeline
+from stepwatch.client.timing.clock import DeviceError
+from stepwatch.client.timing.timeline import Timeline
 from stepwatch.wire import limits
 from stepwatch.wire.lines import as_description, as_label
 

@@ -2,15 +2,14 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 from stepwatch.client.exit.monitor_link import MONITOR_VARIABLE
 from stepwatch.client.identity import GUESS_VARIABLE
+from stepwatch.client.patches import SWITCH_VARIABLE
 from stepwatch.launch.command_line import script_name
-from stepwatch.launch.startup import FORWARDED_PREFIX
+from stepwatch.launch.startup import FORWARDED_PREFIX, INJECTED_FOLDER
 from stepwatch.runs.format import FOLDER_VARIABLE
 
-INJECTED_FOLDER = str(Path(__file__).resolve().with_name("injected"))
 # Not STEPWATCH_TOKEN: DeepSpeed logs what it forwards, and puts it on command lines.
 _FORWARDED = (
     "STEPWATCH_JOB",
@@ -20,6 +19,7 @@ _FORWARDED = (
     "STEPWATCH_TOKEN_FILE",
     FOLDER_VARIABLE,
     MONITOR_VARIABLE,
+    SWITCH_VARIABLE,
 )
 
 

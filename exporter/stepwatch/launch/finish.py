@@ -16,7 +16,7 @@ import sys
 
 from stepwatch.client.exit.bye import bye_keys
 from stepwatch.client.exit.status import final_exit
-from stepwatch.client.notices import QUIET_VARIABLE, warn_once
+from stepwatch.client.safety.notices import QUIET_VARIABLE, warn_once
 
 FILE_VARIABLE = "STEPWATCH_COMMAND_FILE"
 PID_VARIABLE = "STEPWATCH_COMMAND_PID"

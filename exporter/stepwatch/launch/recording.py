@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from stepwatch.client.identity import is_first_on_node
-from stepwatch.client.notices import QUIET_VARIABLE, warn_once
+from stepwatch.client.safety.notices import QUIET_VARIABLE, warn_once
 from stepwatch.launch.command_line import runs_python
 from stepwatch.launch.finish import FILE_VARIABLE, PID_VARIABLE, PYTHON_VARIABLE
 from stepwatch.launch.meeting import meeting_of

@@ -9,22 +9,34 @@ import contextlib
 import importlib
 import os
 import sys
-from types import ModuleType
+from collections.abc import Iterator
 
 # DeepSpeed forwards variables to other nodes only if their names start with PYTHON, or a few other words.
 FORWARDED_PREFIX = "PYTHON_HEX_"
+INJECTED_FOLDER = os.path.join(os.path.dirname(os.path.realpath(__file__)), "injected")
 
 
 def start() -> None:
-    try:
+    with _warning_of_failure():
         _restore_forwarded_settings()
         package = importlib.import_module("stepwatch")
         if not hasattr(package, "instrument"):
             raise ImportError(f"its own stepwatch has no instrument(); upgrade or remove {package.__file__}")
         package.instrument()
-        with contextlib.suppress(ImportError):  # the environment's own stepwatch is older
-            hooks = importlib.import_module("stepwatch.client.import_hooks")
-            hooks.when_imported("ray._private.worker", _watch_ray_workers)
+        from stepwatch.client.integrations.ray.driver import watch_workers
+
+        watch_workers(INJECTED_FOLDER, FORWARDED_PREFIX + "STEPWATCH_")
+
+
+def finish(env: dict[str, str]) -> None:
+    with _warning_of_failure():
+        importlib.import_module("stepwatch.launch.finish").finish(env)
+
+
+@contextlib.contextmanager
+def _warning_of_failure() -> Iterator[None]:
+    try:
+        yield
     except Exception as error:
         if _is_from_signal(error):
             raise
@@ -32,16 +44,6 @@ def start() -> None:
             os.environ["STEPWATCH_WARNED"] = "1"  # its children would say the same
             with contextlib.suppress(AttributeError, OSError, ValueError):  # no stream, or a closed one
                 sys.stderr.write(f"stepwatch: not watching {sys.executable}: {error}\n")
-
-
-def finish(env: dict[str, str]) -> None:
-    with contextlib.suppress(ImportError):  # the environment's own stepwatch is older
-        importlib.import_module("stepwatch.launch.finish").finish(env)
-
-
-def _watch_ray_workers(worker_module: ModuleType) -> None:
-    with contextlib.suppress(ImportError):
-        importlib.import_module("stepwatch.launch.ray_driver").watch_workers(worker_module)
 
 
 def _restore_forwarded_settings() -> None:
@@ -53,7 +55,7 @@ def _restore_forwarded_settings() -> None:
 def _is_from_signal(error: Exception) -> bool:
     """An import that a signal cut short works the second time, and one that is broken does not."""
     try:
-        from stepwatch.client.faults import is_from_signal
+        from stepwatch.client.safety.faults import is_from_signal
     except Exception:
         return False
     return is_from_signal(error)

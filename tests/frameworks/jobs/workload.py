@@ -106,7 +106,7 @@ def loader(rows):
 
 def report(model, optimizer=None):
     """Prints what is known of the run, and what stepwatch reads from the model as the framework left it."""
-    from stepwatch.client.pytorch.description import describe_job
+    from tests.support.described import describe_job
 
     facts = {"rank": torch.distributed.get_rank(), "seconds": seconds, "bytes": recorded_bytes()}
     facts["seconds_with_work"] = {**seconds, **seconds_with_work}

@@ -7,8 +7,8 @@ import signal
 import traceback
 
 from stepwatch.client.exit.status import Exit
-from stepwatch.client.faults import is_from_signal
-from stepwatch.client.stacks import printed_frames, stack_of_error, stack_to_wire
+from stepwatch.client.safety.faults import is_from_signal
+from stepwatch.client.sampling.stacks import printed_frames, stack_of_error, stack_to_wire
 from stepwatch.runs.exit_status import SIGNALS_BY_EXIT_CODE
 from stepwatch.wire.limits import MAX_MESSAGE_LENGTH
 from stepwatch.wire.lines import as_label

@@ -15,10 +15,10 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from stepwatch.client.cgroup import OomKills
 from stepwatch.client.exit.monitor_link import MAX_NOTE_BYTES, PAGE_BYTES
-from stepwatch.client.ray_worker import was_ended_on_purpose
-from stepwatch.client.threads import Thread
+from stepwatch.client.integrations.ray.worker import was_ended_on_purpose
+from stepwatch.client.safety.threads import Thread
+from stepwatch.client.sampling.cgroup import OomKills
 from stepwatch.runs import format
 from stepwatch.runs.exit_status import bye_for, is_exiting, peer_of, peer_wait_status
 from stepwatch.wire.limits import ENDED_BY_RAY, REAPING_SECONDS

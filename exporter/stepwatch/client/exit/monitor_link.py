@@ -7,8 +7,8 @@ import json
 import os
 import socket
 
-from stepwatch.client import ray_worker
-from stepwatch.client.descriptors import Descriptor
+from stepwatch.client.integrations.ray import worker as ray_worker
+from stepwatch.client.safety.descriptors import Descriptor
 from stepwatch.runs.exit_status import peer_of
 
 MONITOR_VARIABLE = "STEPWATCH_MONITOR"  # the name of its abstract socket

@@ -17,8 +17,8 @@ from itertools import repeat
 from operator import itemgetter, methodcaller
 from typing import Any
 
-from stepwatch.client.descriptors import kernel_file
-from stepwatch.client.rebinding import rebind
+from stepwatch.client.patches import rebind
+from stepwatch.client.safety.descriptors import kernel_file
 from stepwatch.wire.limits import GRACE_SECONDS
 
 STEPS_AFTER_SIGNAL = 10  # a script that trains on for longer was not ended by it

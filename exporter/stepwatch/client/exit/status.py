@@ -10,7 +10,7 @@ import threading
 from types import FrameType
 from typing import Any, NamedTuple, NoReturn
 
-from stepwatch.client.rebinding import rebind
+from stepwatch.client.patches import rebind
 
 
 class Exit(NamedTuple):

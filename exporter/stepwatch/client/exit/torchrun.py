@@ -6,14 +6,14 @@ import atexit
 import functools
 import os
 import time
-from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
 from stepwatch.client.exit import monitor_link
 from stepwatch.client.exit.signals import is_in_grace
-from stepwatch.client.faults import optional
-from stepwatch.client.threads import Thread, stay_unlisted
+from stepwatch.client.patches import apply
+from stepwatch.client.safety.faults import optional
+from stepwatch.client.safety.threads import Thread, stay_unlisted
 
 MODULE = "torch.distributed.elastic.multiprocessing.api"
 LAST_SECONDS = 1.0  # for ranks that have just died, as a container ends with its first process
@@ -21,18 +21,14 @@ LAST_SECONDS = 1.0  # for ranks that have just died, as a container ends with it
 
 def watch_launches(api: ModuleType) -> None:
     """Only where the ranks are programs of their own. Those that are functions are the script's business."""
+    start = api.SubprocessContext._start
 
-    def with_monitor(start: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(start)
-        def start_ranks(*args: Any, **kwargs: Any) -> Any:
-            with optional("the deaths of torchrun's ranks"):
-                _host_monitor()
-            return start(*args, **kwargs)
+    @functools.wraps(start)
+    def start_ranks(*args: Any, **kwargs: Any) -> Any:
+        apply("torchrun", _host_monitor)
+        return start(*args, **kwargs)
 
-        return start_ranks
-
-    with optional("the deaths of torchrun's ranks"):
-        api.SubprocessContext._start = with_monitor(api.SubprocessContext._start)
+    api.SubprocessContext._start = start_ranks
 
 
 def _host_monitor() -> None:

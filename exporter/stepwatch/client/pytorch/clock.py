@@ -10,15 +10,15 @@ from typing import Any, ClassVar
 
 import torch
 
-from stepwatch.client.clock import DeviceError, Mark
-from stepwatch.client.faults import is_from_signal
 from stepwatch.client.pytorch import cuda_rules
+from stepwatch.client.safety.faults import is_from_signal
+from stepwatch.client.timing.clock import DeviceError, Mark
 from stepwatch.wire.lines import as_label
 
 MAX_SPARE_EVENTS = 8192
 
 # torch.cuda's own functions wrap these in Python, which costs more than the calls themselves.
-_Event: Any = torch._C._CudaEventBase
+_Event: Any = torch.cuda.Event.__base__
 _current_device: Any = getattr(torch._C, "_cuda_getDevice", None)
 
 

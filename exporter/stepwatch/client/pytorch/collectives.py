@@ -13,8 +13,6 @@ from typing import Any, NamedTuple
 import torch
 import torch.distributed as dist
 
-from stepwatch.client.clock import HOST
-from stepwatch.client.faults import is_from_signal, optional
 from stepwatch.client.pytorch.clock import clock_of
 from stepwatch.client.pytorch.cuda_rules import is_current_stream_captured
 from stepwatch.client.pytorch.kernels import Kernels
@@ -22,8 +20,10 @@ from stepwatch.client.pytorch.nccl_timing import NcclTiming
 from stepwatch.client.pytorch.patching import guarded, is_tracing, not_compiled
 from stepwatch.client.pytorch.reporter import Reporter
 from stepwatch.client.pytorch.stored import has_type, plain, unobserved
-from stepwatch.client.stacks import Site, call_site, current_stacks, site_in
-from stepwatch.client.stretch import GRADIENTS, POINT_TO_POINT, Span
+from stepwatch.client.safety.faults import is_from_signal, optional
+from stepwatch.client.sampling.stacks import Site, call_site, current_stacks, site_in
+from stepwatch.client.timing.clock import HOST
+from stepwatch.client.timing.event_buffer import GRADIENTS, POINT_TO_POINT, Span
 
 
 class Operator(NamedTuple):

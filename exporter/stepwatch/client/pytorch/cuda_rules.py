@@ -20,7 +20,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from stepwatch.client.faults import is_from_signal
+from stepwatch.client.safety.faults import is_from_signal
 
 Result = TypeVar("Result")
 _RELAXED_MODE = 2

@@ -11,7 +11,7 @@ import torch
 from stepwatch.client.pytorch.clock import Captures, clock_in_use
 from stepwatch.client.pytorch.patching import guarded, not_compiled, patch
 from stepwatch.client.pytorch.reporter import Reporter
-from stepwatch.client.tracker import Captured, Leave
+from stepwatch.client.timing.tracker import Captured, Leave
 
 
 class Graphs:

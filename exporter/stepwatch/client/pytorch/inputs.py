@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-from stepwatch.client.counting import Batch
 from stepwatch.client.pytorch.stored import has_type, package_of, plain, stored
+from stepwatch.client.timing.counting import Batch
 
 _TOKEN_TYPES = frozenset({torch.int64, torch.int32, torch.int16})  # uint8 holds pixels
 _MAIN_INPUTS = ("input_ids", "inputs_embeds", "pixel_values", "input_features", "input_values")

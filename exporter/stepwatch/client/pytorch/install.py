@@ -1,4 +1,4 @@
-"""Connects the watchers to PyTorch."""
+"""Applies the patches of PyTorch and of the frameworks."""
 
 from __future__ import annotations
 
@@ -8,28 +8,29 @@ from types import ModuleType
 from typing import Any
 
 import torch
-from torch.utils.data import dataloader
-from torch.utils.data._utils import signal_handling
 
-from stepwatch.client.faults import optional
-from stepwatch.client.import_hooks import when_imported
-from stepwatch.client.pytorch import frameworks, joining, ray_train, root_calls
-from stepwatch.client.pytorch.announcer import Announcer
+from stepwatch.client.integrations import deepspeed, grain, huggingface, lightning, megatron, pipelining
+from stepwatch.client.integrations.ray import train as ray_train
+from stepwatch.client.patches import apply, apply_on_import
+from stepwatch.client.pytorch import joining, root_calls
 from stepwatch.client.pytorch.collectives import Collectives
 from stepwatch.client.pytorch.cuda_rules import keep_in_forks
+from stepwatch.client.pytorch.description import place
 from stepwatch.client.pytorch.graphs import Graphs
+from stepwatch.client.pytorch.hooks import Hooks
 from stepwatch.client.pytorch.kernels import Kernels
-from stepwatch.client.pytorch.memory import MemoryWatcher
-from stepwatch.client.pytorch.model_calls import ModelCalls
 from stepwatch.client.pytorch.nccl_timing import NcclTiming
 from stepwatch.client.pytorch.patching import patch
 from stepwatch.client.pytorch.reporter import Reporter
 from stepwatch.client.pytorch.sharding_calls import ShardingCalls
 from stepwatch.client.pytorch.stored import stored
-from stepwatch.client.pytorch.updates import Updates
 from stepwatch.client.pytorch.waits import Waits
-from stepwatch.client.tracker import Leave
-from stepwatch.client.workers import begin_in_worker
+from stepwatch.client.sampling.workers import begin_in_worker
+from stepwatch.client.timing.tracker import Leave
+
+# Each has an `install`, and may answer a `Subject`'s questions. Where several do, the first is heard.
+INTEGRATIONS = (megatron, deepspeed, huggingface, lightning, pipelining, grain, ray_train)
+FRAMEWORKS = (*INTEGRATIONS, place)
 
 
 def install(job: Callable[[], str | None]) -> Callable[[], None]:
@@ -39,74 +40,66 @@ def install(job: Callable[[], str | None]) -> Callable[[], None]:
     return reporter.stop
 
 
-def watch(reporter: Reporter) -> Announcer:
-    tracker, announcer, memory = reporter.tracker, Announcer(reporter), MemoryWatcher(reporter)
-    calls, updates = ModelCalls(reporter, announcer, memory), Updates(reporter, announcer, memory)
+def watch(reporter: Reporter) -> Hooks:
+    hooks = Hooks(reporter, FRAMEWORKS)
+    tracker, calls, updates = hooks.tracker, hooks.calls, hooks.updates
     keep_in_forks(reporter)
-
-    def watch_compiler(eval_frame: ModuleType) -> None:
-        with optional("compiled functions"):
-            calls.watch_compiler(eval_frame)
-
-    def watch_compilations(callback: ModuleType) -> None:
-        with optional("compile time"):
-            calls.watch_compilations(callback)
-
-    def enter_backward(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Leave | None:
-        leave = calls.enter_backward()
-        if tracker.is_in_backward and tracker.is_ours():  # a framework's backward may have begun the phase
-            updates.losses.note_backward(args, kwargs)
-        return leave
-
-    def enter_checkpoint(*_: object) -> Leave | None:
-        return tracker.checkpoint() if reporter.session and not torch.compiler.is_compiling() else None
 
     def enter_save(args: tuple[Any, ...], _: object) -> Leave | None:
         # Pickling any tensor saves its storage.
-        return None if args and torch.is_storage(args[0]) else enter_checkpoint()
+        return None if args and torch.is_storage(args[0]) else hooks.enter_checkpoint()
 
-    def enter_loader(args: tuple[Any, ...], _: object) -> Leave | None:
-        return tracker.fetch(id(stored(args[0], "dataset")))
+    def enter_fetch(dataset: str, args: tuple[Any, ...], _: object) -> Leave | None:
+        return tracker.fetch(id(stored(args[0], dataset)))
 
-    def enter_fetch(args: tuple[Any, ...], _: object) -> Leave | None:
-        return tracker.fetch(id(stored(args[0], "_dataset")))
-
-    with optional("forward time and tokens"):
-        root_calls.install(reporter, calls.enter_module)
-    with optional("other models"):
-        announcer.inventory.install(reporter)
-    when_imported("torch._dynamo.eval_frame", watch_compiler)
-    when_imported("torch._dynamo.callback", watch_compilations)
-    with optional("backward time"):
-        patch(reporter, torch.autograd, "_engine_run_backward", enter_backward, torch.autograd.graph)
-        tracker.probes.is_autograd_thread = lambda: bool(torch._C._current_graph_task_id() != -1)
-    with optional("steps"):
-        updates.install()
-    with optional("skipped updates"):
-        patch(reporter, torch.amp.GradScaler, "step", updates.enter_scaled_update)
-    with optional("data wait"):
-        patch(reporter, dataloader.DataLoader, "__iter__", enter_loader)
-        patch(reporter, dataloader._BaseDataLoaderIter, "__next__", enter_fetch)
-    with optional("the stacks of loader workers"):  # it is the first call of a worker's loop
-        set_handlers = signal_handling._set_worker_signal_handlers
-        signal_handling._set_worker_signal_handlers = partial(begin_in_worker, set_handlers)
-    with optional("checkpoint time"):
-        patch(reporter, torch.serialization, "save", enter_save, torch)
-    with optional("memory"):
-        memory.install()
-    with optional("CUDA graphs"):
-        Graphs(reporter).install()
+    apply("gc", reporter.timeline.garbage.install)
+    apply("modules", root_calls.install, reporter, calls.enter_module)
+    apply("backward", _watch_backward, hooks)
+    apply("optimizer", updates.install)
+    apply("inventory", hooks.metadata.inventory.install, reporter)
+    apply("memory", hooks.memory.install)
+    apply("cuda_graphs", Graphs(reporter).install)
+    apply_on_import("compile", "torch._dynamo.eval_frame", calls.watch_compiler)
+    apply_on_import("compile", "torch._dynamo.callback", calls.watch_compilations)
+    apply_on_import("loader_workers", "torch.utils.data._utils.signal_handling", _watch_workers)
+    hooks.wrap("grad_scaler", "torch.amp:GradScaler.step", updates.enter_scaled_update)
+    hooks.wrap("loader", "torch.utils.data.dataloader:DataLoader.__iter__", partial(enter_fetch, "dataset"))
+    hooks.wrap(
+        "loader", "torch.utils.data.dataloader:_BaseDataLoaderIter.__next__", partial(enter_fetch, "_dataset")
+    )
+    hooks.wrap("checkpoint", "torch.serialization:save", enter_save)
+    for function in ("save", "async_save"):
+        target = f"torch.distributed.checkpoint.state_dict_saver:{function}"
+        hooks.wrap("checkpoint", target, hooks.enter_checkpoint)
     if torch.distributed.is_available():
-        with optional("ranks that never come to train"):
-            joining.install(reporter)
-        with optional("collectives"):
-            kernels = Kernels(reporter)
-            collectives = Collectives(reporter, kernels, NcclTiming(announcer))
-            collectives.install()
-            ShardingCalls(reporter, collectives).install(kernels)
-            with optional("exposed communication"):
-                Waits(reporter, collectives).install(kernels)
-    reporter.timeline.garbage.install()
-    frameworks.install(reporter, announcer, updates, enter_checkpoint)
-    ray_train.install(reporter, enter_checkpoint)
-    return announcer
+        apply("process_group", joining.install, reporter)
+        apply("collectives", _watch_collectives, hooks)
+    for integration in INTEGRATIONS:
+        integration.install(hooks)
+    return hooks
+
+
+def _watch_backward(hooks: Hooks) -> None:
+    tracker, graph_task = hooks.tracker, torch._C._current_graph_task_id
+
+    def enter(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Leave | None:
+        leave = hooks.calls.enter_backward()
+        if tracker.is_in_backward and tracker.is_ours():  # a framework's backward may have begun the phase
+            hooks.updates.losses.note_backward(args, kwargs)
+        return leave
+
+    patch(hooks.reporter, torch.autograd, "_engine_run_backward", enter, torch.autograd.graph)
+    tracker.probes.is_autograd_thread = lambda: bool(graph_task() != -1)
+
+
+def _watch_workers(signal_handling: ModuleType) -> None:
+    first_call = signal_handling._set_worker_signal_handlers  # of a worker's loop
+    vars(signal_handling)["_set_worker_signal_handlers"] = partial(begin_in_worker, first_call)
+
+
+def _watch_collectives(hooks: Hooks) -> None:
+    reporter, kernels = hooks.reporter, Kernels(hooks.reporter)
+    collectives = Collectives(reporter, kernels, NcclTiming(hooks.metadata))
+    collectives.install()
+    ShardingCalls(reporter, collectives).install(kernels)
+    Waits(reporter, collectives).install(kernels)

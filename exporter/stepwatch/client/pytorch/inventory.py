@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from stepwatch.client.pytorch.patching import guarded, patch
 from stepwatch.client.pytorch.reporter import Reporter
@@ -39,7 +38,7 @@ class Inventory:
 
     def install(self, reporter: Reporter) -> None:
         note = guarded(reporter, lambda module, *_: self.modules.add(module))
-        self._building = register_module_parameter_registration_hook(note)
+        self._building = torch.nn.modules.module.register_module_parameter_registration_hook(note)
         patch(reporter, torch.nn.Module, "__setstate__", lambda args, _: self.modules.add(args[0]))
 
     def end_setup(self) -> None:

@@ -7,10 +7,10 @@ from typing import Any
 
 import torch.distributed as dist
 
+from stepwatch.client.integrations.ray.worker import awaits_its_run
 from stepwatch.client.pytorch.patching import patch
 from stepwatch.client.pytorch.reporter import Reporter
-from stepwatch.client.ray_worker import awaits_its_run
-from stepwatch.client.tracker import Leave
+from stepwatch.client.timing.tracker import Leave
 
 _ARGUMENTS = ("backend", "init_method", "timeout", "world_size", "rank")
 

@@ -8,11 +8,12 @@ from typing import Any
 
 import torch
 
-from stepwatch.client.faults import optional
 from stepwatch.client.pytorch.cuda_rules import is_current_stream_captured, relaxed
-from stepwatch.client.pytorch.stored import has_type, plain, stored, unobserved
+from stepwatch.client.pytorch.patching import dispatch_modes
+from stepwatch.client.pytorch.stored import stored, unobserved
 from stepwatch.client.record import StepRecord
-from stepwatch.client.tracker import StepTracker
+from stepwatch.client.safety.faults import optional
+from stepwatch.client.timing.tracker import StepTracker
 
 COPY_EVERY_SECONDS = 0.01  # at most, from a GPU. A step with no copy is taken to be like the one before.
 MAX_LOSSES_A_STEP, SLOTS = 256, 4096
@@ -32,13 +33,6 @@ class Losses:
         if args and args[0] and kwargs.get("accumulate_grad") and torch._C._current_graph_task_id() == -1:
             self.note(args[0][0])
 
-    def note_megatron_forward(self, _depth: int, result: Any) -> None:
-        """The last stage gives the loss, whose memory the schedule frees before backward."""
-        output = result[0] if type(result) is tuple and result else None
-        output = output[0] if type(output) is list and output else output
-        if has_type(output, torch.Tensor) and not plain(output).dim() and plain(output).requires_grad:
-            self.note(output)
-
     def note(self, loss: Any) -> None:
         if self._tracker.capture is not None or _is_observed():
             return
@@ -57,7 +51,7 @@ class Losses:
     def end_step(self) -> None:
         losses, self._unread = self._unread, []
         if losses or self._is_finite is False:
-            self._tracker.timeline.stretch.readers.append(lambda record: self._read(losses, record))
+            self._tracker.timeline.buffer.readers.append(lambda record: self._read(losses, record))
 
     def _copy(self, loss: Any) -> Any:
         """Into memory that is pinned once, in the first step, as pinning may wait for the device."""
@@ -76,4 +70,4 @@ class Losses:
 
 def _is_observed() -> bool:
     """A profiler or a dispatch mode would see the reading."""
-    return bool(torch._C._len_torch_dispatch_stack() or torch._C._autograd._profiler_enabled())
+    return bool(dispatch_modes() or torch._C._autograd._profiler_enabled())

@@ -8,10 +8,11 @@ from typing import Any
 
 import torch
 
-from stepwatch.client.faults import optional
+from stepwatch.client.patches import apply
 from stepwatch.client.pytorch.patching import guarded, patch
 from stepwatch.client.pytorch.reporter import Reporter, is_out_of_memory
-from stepwatch.client.tracker import Leave
+from stepwatch.client.safety.faults import optional
+from stepwatch.client.timing.tracker import Leave
 
 _RESETS = (
     "_cuda_resetPeakMemoryStats",
@@ -49,8 +50,8 @@ class MemoryWatcher:
             self._retries, self.is_peak_hidden = stats["num_alloc_retries"], True
         if not self._is_attached:
             self._is_attached = True
-            with optional("out-of-memory errors between phases"):
-                torch._C._cuda_attach_out_of_memory_observer(guarded(self._reporter, self._observe))
+            observe = guarded(self._reporter, self._observe)
+            apply("memory", lambda: torch._C._cuda_attach_out_of_memory_observer(observe))
 
     def sample(self) -> None:
         """Where a phase ends, for a lower bound of the hidden peak."""

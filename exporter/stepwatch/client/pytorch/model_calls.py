@@ -10,18 +10,18 @@ from typing import Any
 
 import torch
 
-from stepwatch.client.counting import Batch
-from stepwatch.client.faults import optional
-from stepwatch.client.progress import DeviceProgress
-from stepwatch.client.pytorch.announcer import Announcer
 from stepwatch.client.pytorch.clock import clock_in_use
 from stepwatch.client.pytorch.inputs import batch_of, has_input, keywords_of, main_input, positions_in
+from stepwatch.client.pytorch.job_metadata import JobMetadata
 from stepwatch.client.pytorch.memory import MemoryWatcher
 from stepwatch.client.pytorch.packing import packing_reader
 from stepwatch.client.pytorch.patching import Function, around, guarded, is_tracing, not_compiled, patch
 from stepwatch.client.pytorch.reporter import Reporter
 from stepwatch.client.pytorch.stored import has_type, is_training, plain, weights_of
-from stepwatch.client.tracker import Leave
+from stepwatch.client.safety.faults import optional
+from stepwatch.client.timing.counting import Batch
+from stepwatch.client.timing.progress import DeviceProgress
+from stepwatch.client.timing.tracker import Leave
 
 _TIMED_DEVICES = ("cpu", "cuda", "meta")
 _has_gradients = torch.is_grad_enabled
@@ -30,9 +30,9 @@ _has_gradients = torch.is_grad_enabled
 class ModelCalls:
     """Each `enter_` method is an `enter` for `patching.around`."""
 
-    def __init__(self, reporter: Reporter, announcer: Announcer, memory: MemoryWatcher) -> None:
+    def __init__(self, reporter: Reporter, metadata: JobMetadata, memory: MemoryWatcher) -> None:
         self._reporter, self._tracker, self._timeline = reporter, reporter.tracker, reporter.timeline
-        self._announcer, self._memory = announcer, memory
+        self._metadata, self._memory = metadata, memory
         self._weights: dict[int, tuple[int, object]] = {}  # by id, as a module need not be hashable
 
     def enter_module(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Leave | None:
@@ -114,30 +114,30 @@ class ModelCalls:
             tensor = None
             with optional("the tokens of an unusual input"):
                 raise
-        if self._announcer.pipelines.stages:
+        if self._metadata.pipelines.stages:
             with optional("the batch of a pipeline's stage"):
-                batch = self._announcer.pipelines.batch_of(module, tensor, positions, batch)
+                batch = self._metadata.pipelines.batch_of(module, tensor, positions, batch)
         if not tracker.accepts_forward(model, batch) or not (reporter.session or reporter.start()):
             return None
         if torch.cuda._initialized:
             self._follow_device(module, tensor)
         elif tensor is not None and plain(tensor).device.type not in _TIMED_DEVICES:
             self._timeline.times_phases = False
-        if not self._announcer.models:
-            self._announcer.describe_model(module)
+        if not self._metadata.models:
+            self._metadata.describe_model(module)
         if batch and positions is not None:
             self._note_packing(model, batch, positions, keywords.get("attention_mask"))
         leave = tracker.forward(model, weights, trains, batch)
-        if tracker.counter.shape is not self._announcer.shape:
-            self._announcer.announce(tracker.counter.shape)
+        if tracker.counter.shape is not self._metadata.shape:
+            self._metadata.announce(tracker.counter.shape)
         return leave
 
     def _note_packing(self, model: int, batch: Batch, positions: Any, mask: Any) -> None:
         tracker = self._tracker
         is_counted = tracker.capture is None and tracker.counter.model in (None, model)
-        is_whole = self._announcer.context_ranks == 1
+        is_whole = self._metadata.context_ranks == 1
         if is_counted and is_whole and (read := packing_reader(batch, positions, mask)):
-            self._timeline.stretch.readers.append(read)
+            self._timeline.buffer.readers.append(read)
 
     def _follow_device(self, module: Any, tensor: Any) -> None:
         device = _gpu_holding(tensor)
@@ -151,7 +151,7 @@ class ModelCalls:
     def _find_weights(self, module: Any) -> tuple[int, object]:
         """The id of the first parameter, which a module shares with its wrappers, or 0."""
         key = id(module)
-        self._announcer.inventory.note_model(module)
+        self._metadata.inventory.note_model(module)
         # Not a lambda: Python would discard a signal's exception that is raised inside the callback.
         forget = weakref.ref(module, functools.partial(self._weights.pop, key))
         return self._weights.setdefault(key, (next(map(id, weights_of(module)), 0), forget))

@@ -12,18 +12,18 @@ import weakref
 from functools import partial
 from typing import Any
 
-from stepwatch.client.faults import optional
-from stepwatch.client.pytorch.announcer import Announcer
 from stepwatch.client.pytorch.cuda_rules import keep_in_forks
-from stepwatch.client.stretch import Span
+from stepwatch.client.pytorch.job_metadata import JobMetadata
+from stepwatch.client.safety.faults import optional
+from stepwatch.client.timing.event_buffer import Span
 
 USES_OF_A_BUCKET = 4  # DDP rebuilds its buckets within its first three iterations
 MAX_WORKS = 4096
 
 
 class NcclTiming:
-    def __init__(self, announcer: Announcer) -> None:
-        self._announcer = announcer
+    def __init__(self, metadata: JobMetadata) -> None:
+        self._metadata = metadata
         self._uses: dict[
             int, list[Any]
         ] = {}  # by a storage's id: how often it was reduced, and a weak reference
@@ -35,7 +35,7 @@ class NcclTiming:
     def follow(self, span: Span, work: Any, tensor: Any) -> None:
         if os.environ.get("TORCH_NCCL_ENABLE_TIMING", "0").lower() not in ("1", "y", "yes", "t", "true"):
             return
-        storage, model = tensor.untyped_storage(), self._announcer.models.get("trained")
+        storage, model = tensor.untyped_storage(), self._metadata.models.get("trained")
         key = id(storage)
         uses = self._uses.setdefault(key, [0, weakref.ref(storage, partial(self._uses.pop, key))])
         uses[0] += 1

@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 
-from stepwatch.client.counting import Batch
-from stepwatch.client.faults import optional
 from stepwatch.client.pytorch.host_copies import copy_to_host
 from stepwatch.client.pytorch.stored import has_type, plain, unobserved
 from stepwatch.client.record import StepRecord
+from stepwatch.client.safety.faults import optional
+from stepwatch.client.timing.counting import Batch
 
 
 def packing_reader(batch: Batch, positions: Any, mask: Any) -> Callable[[StepRecord], None] | None:

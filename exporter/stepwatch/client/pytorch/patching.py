@@ -8,24 +8,28 @@ from typing import Any
 
 import torch
 
+from stepwatch.client.patches import being_applied
 from stepwatch.client.pytorch.reporter import Reporter
 
 Function = Callable[..., Any]
 
-_frames = torch._C._dynamo.eval_frame
-_set_eval_frame = _frames.set_eval_frame
+# A private name that has moved costs only the care that it was for.
+_frames: Any = getattr(getattr(torch._C, "_dynamo", None), "eval_frame", None)
+_set_eval_frame: Any = getattr(_frames, "set_eval_frame", {}.get)
 _is_traced_by_dynamo = torch.compiler.is_dynamo_compiling
-_jit_trace, _dispatch_modes = torch._C._get_tracing_state, torch._C._len_torch_dispatch_stack
-_TRACING_MODES = (torch._C._TorchDispatchModeKey.FAKE, torch._C._TorchDispatchModeKey.PROXY)
+_jit_trace: Any = getattr(torch._C, "_get_tracing_state", bool)
+dispatch_modes: Any = getattr(torch._C, "_len_torch_dispatch_stack", int)
+_mode_keys = getattr(torch._C, "_TorchDispatchModeKey", None)
+_TRACING_MODES = [getattr(_mode_keys, name) for name in ("FAKE", "PROXY") if hasattr(_mode_keys, name)]
 no_torch_function = torch._C.DisableTorchFunction  # or the script's modes and subclasses would see our reads
-_symbolic_trace = vars(torch.fx._symbolic_trace)
+_symbolic_trace = getattr(getattr(torch.fx, "_symbolic_trace", None), "__dict__", {})
 
 
 def is_tracing() -> bool:
     """Whether calls only build a graph, as for TorchScript, FX and export. What we touch would enter it."""
     return bool(
         _jit_trace()
-        or (_dispatch_modes() and any(map(torch._C._get_dispatch_mode, _TRACING_MODES)))
+        or (dispatch_modes() and any(map(torch._C._get_dispatch_mode, _TRACING_MODES)))
         or _symbolic_trace.get("CURRENT_PATCHER")
     )
 
@@ -35,23 +39,24 @@ def not_compiled(function: Function) -> Function:
     if hasattr(_frames, "set_code_exec_strategy"):
         strategy = _frames._FrameExecStrategy(_frames._FrameAction.SKIP, _frames._FrameAction.DEFAULT)
         _frames.set_code_exec_strategy(function.__code__, strategy)
-    else:
+    elif hasattr(_frames, "skip_code"):
         _frames.skip_code(function.__code__)
     return function
 
 
 def guarded(reporter: Reporter, function: Function) -> Function:
-    """Runs `function` out of the compiler's sight. A fault switches stepwatch off and gives None."""
+    """Runs `function` out of the compiler's sight. After a fault it gives None."""
+    name, failed = being_applied(), reporter.failed_patches
 
     def call(*args: Any) -> Any:
-        if _is_traced_by_dynamo() or not reporter.is_active:
+        if _is_traced_by_dynamo() or not reporter.is_active or name in failed:
             return None
         compiler = _set_eval_frame(None)
         try:
             with no_torch_function():
                 return function(*args)
         except Exception as fault:
-            reporter.fail(fault)
+            reporter.fail(fault, name)
             return None
         finally:
             _set_eval_frame(compiler)
@@ -62,11 +67,12 @@ def guarded(reporter: Reporter, function: Function) -> Function:
 def around(reporter: Reporter, original: Function, enter: Function) -> Function:
     """`enter(args, kwargs)` gives None, or what to call with the tracker's depth and the result."""
     tracker, stack = reporter.tracker, reporter.tracker.stack
+    name, failed = being_applied(), reporter.failed_patches
     interrupt = guarded(reporter, reporter.interrupt)
 
     @functools.wraps(original)
     def call(*args: Any, **kwargs: Any) -> Any:
-        if _is_traced_by_dynamo() or not reporter.is_active:
+        if _is_traced_by_dynamo() or not reporter.is_active or name in failed:
             return original(*args, **kwargs)
         depth, leave = len(stack), None
         # `guarded`, written out twice: this runs several times a step.
@@ -78,7 +84,7 @@ def around(reporter: Reporter, original: Function, enter: Function) -> Function:
                 with no_torch_function():
                     leave = enter(args, kwargs)
             except Exception as fault:
-                reporter.fail(fault)
+                reporter.fail(fault, name)
             finally:
                 if compiler is not None:
                     _set_eval_frame(compiler)
@@ -89,7 +95,7 @@ def around(reporter: Reporter, original: Function, enter: Function) -> Function:
                     with no_torch_function():
                         leave(depth, result)
                 except Exception as fault:
-                    reporter.fail(fault)
+                    reporter.fail(fault, name)
                 finally:
                     if compiler is not None:
                         _set_eval_frame(compiler)

@@ -10,20 +10,23 @@ from collections.abc import Callable
 
 import torch
 
-from stepwatch.client.call_log import CallLog
 from stepwatch.client.exit.status import Exit, final_exit
-from stepwatch.client.faults import is_from_signal, optional
 from stepwatch.client.identity import identify
-from stepwatch.client.notices import warn_once
-from stepwatch.client.progress import DeviceProgress
+from stepwatch.client.patches import COUNTING, PATCHES
+from stepwatch.client.safety.faults import is_from_signal, optional
+from stepwatch.client.safety.notices import warn_once
 from stepwatch.client.session import Session
-from stepwatch.client.timeline import Timeline
-from stepwatch.client.tracker import StepTracker
+from stepwatch.client.timing.call_log import CallLog
+from stepwatch.client.timing.clock import DeviceError
+from stepwatch.client.timing.progress import DeviceProgress
+from stepwatch.client.timing.timeline import Timeline
+from stepwatch.client.timing.tracker import StepTracker
 
 
 class Reporter:
     def __init__(self, job: Callable[[], str | None]) -> None:
         self.is_active = True
+        self.failed_patches: set[str | None] = set()
         self.session: Session | None = None
         self.timeline = Timeline()
         self.tracker = StepTracker(self.timeline, threading.main_thread().ident)
@@ -44,7 +47,7 @@ class Reporter:
                     self.session = self._connect_session(rank, size)
                     self.session.start()
                     with optional("the stacks of loader workers"):
-                        self.session.whereabouts.workers.listen()
+                        self.session.sampler.workers.listen()
                 else:
                     self._switch_off()
         return self.session
@@ -63,8 +66,12 @@ class Reporter:
         except Exception as fault:
             self.fail(fault)
 
-    def fail(self, error: Exception) -> None:
+    def fail(self, error: Exception, patch: str | None = None) -> None:
         """For what one of our own calls raised. A signal handler's exception is raised again."""
+        if patch is not None and patch not in COUNTING and _is_hooks_own(error):
+            self.failed_patches.add(patch)
+            warn_once(patch, f"doing without {PATCHES[patch]} (the patch {patch}): {error!r}")
+            return
         if self.session is not None:
             self.session.fail(error)
         elif is_from_signal(error):
@@ -92,16 +99,16 @@ class Reporter:
         session.heartbeat_keys, session.open_waits = self.heartbeat_keys, self.tracker.open_waits
         session.before_close, session.after_fault = self._before_close, self._switch_off
         session.training_thread = lambda: self.tracker.thread
-        session.whereabouts_keys, session.phase_of_error = self._whereabouts_keys, self._phase_of_error
+        session.position_keys, session.phase_of_error = self._position_keys, self._phase_of_error
         return session
 
-    def _whereabouts_keys(self, progress: DeviceProgress | None, most_calls: int) -> dict[str, object]:
+    def _position_keys(self, progress: DeviceProgress | None, most_calls: int) -> dict[str, object]:
         keys, batches = (
             self.calls.to_wire(progress.unreached if progress else None, most_calls),
             self.tracker.counter.batches,
         )
         keys["setting_up"] = (
-            not (self.timeline.steps or self.timeline.stretch.segments or keys["groups"]) or None
+            not (self.timeline.steps or self.timeline.buffer.segments or keys["groups"]) or None
         )
         if most_calls:
             keys.update(batches=batches, out_of_batches=batches == self._batches_at_end or None)
@@ -136,6 +143,15 @@ class Reporter:
         elif self.is_active:
             self.tracker.thread = threading.get_ident()
             self.timeline.forget()
+
+
+def _is_hooks_own(error: Exception) -> bool:
+    """A fault in the timeline or the sender, which all hooks share, leaves none of them sound."""
+    modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
+    is_shared = any(
+        name.startswith(("stepwatch.client.timing", "stepwatch.client.output")) for name in modules
+    )
+    return not (is_shared or isinstance(error, DeviceError) or is_from_signal(error))
 
 
 def is_out_of_memory(error: BaseException | None) -> bool:

@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 import torch
 import torch.distributed as dist
 
-from stepwatch.client.call_log import GroupLog
 from stepwatch.client.pytorch.clock import CudaClock
 from stepwatch.client.pytorch.collectives import Collectives
 from stepwatch.client.pytorch.cuda_rules import ask_current_stream
@@ -29,9 +28,10 @@ from stepwatch.client.pytorch.patching import (
 )
 from stepwatch.client.pytorch.reporter import Reporter
 from stepwatch.client.pytorch.stored import has_type, plain
-from stepwatch.client.stretch import Span
-from stepwatch.client.timeline import MAX_DETAILS
-from stepwatch.client.tracker import Leave
+from stepwatch.client.timing.call_log import GroupLog
+from stepwatch.client.timing.event_buffer import Span
+from stepwatch.client.timing.timeline import MAX_DETAILS
+from stepwatch.client.timing.tracker import Leave
 
 # Each takes an output, an input and options. The number says which holds the whole array.
 METHODS = {
@@ -102,7 +102,7 @@ class ShardingCalls:
             if route is None or not reporter.is_active or type(args[whole_at]) is not torch.Tensor:
                 return in_full(self, *args, **kwargs)
             group, group_size, clock, log, _ = route
-            spans, spare, span = timeline.stretch.spans, clock.spare, None
+            spans, spare, span = timeline.buffer.spans, clock.spare, None
             try:
                 stream = clock.side_streams.get(clock.raw_stream())
                 with no_torch_function():

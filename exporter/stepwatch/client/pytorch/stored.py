@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-_TensorBase: Any = torch._C.TensorBase
+_TensorBase: Any = torch.Tensor.__base__
 _READ_IN_C = (types.MemberDescriptorType, types.GetSetDescriptorType, types.MethodDescriptorType)
 _MAX_WRAPPERS = 8
 

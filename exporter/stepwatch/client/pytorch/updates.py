@@ -9,19 +9,18 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
-from stepwatch.client.clock import HOST
-from stepwatch.client.faults import optional
-from stepwatch.client.pytorch.announcer import Announcer
 from stepwatch.client.pytorch.host_copies import copy_to_host
+from stepwatch.client.pytorch.job_metadata import JobMetadata
 from stepwatch.client.pytorch.losses import Losses
 from stepwatch.client.pytorch.memory import MemoryWatcher
 from stepwatch.client.pytorch.patching import Function, guarded, is_tracing, not_compiled
 from stepwatch.client.pytorch.reporter import Reporter
 from stepwatch.client.pytorch.stored import forwarded, states_of, stored, unobserved
 from stepwatch.client.record import StepRecord
-from stepwatch.client.tracker import OPTIMIZER_STEP, Leave
+from stepwatch.client.safety.faults import optional
+from stepwatch.client.timing.clock import HOST
+from stepwatch.client.timing.tracker import OPTIMIZER_STEP, Leave
 
 STEPS_TO_FIND_NUMBER = 32  # an fp16 run skips its first updates, and has no optimizer state until then
 
@@ -52,9 +51,9 @@ def _hook(name: str, function: Function) -> _Hook:
 
 
 class Updates:
-    def __init__(self, reporter: Reporter, announcer: Announcer, memory: MemoryWatcher) -> None:
+    def __init__(self, reporter: Reporter, metadata: JobMetadata, memory: MemoryWatcher) -> None:
         self._reporter, self._tracker, self._timeline = reporter, reporter.tracker, reporter.timeline
-        self._counter, self._announcer, self._memory = reporter.tracker.counter, announcer, memory
+        self._counter, self._metadata, self._memory = reporter.tracker.counter, metadata, memory
         self.losses = Losses(self._tracker)
         self._optimizer_calls = 0
         self._starts_afresh: bool | None = None  # whether the first optimizer had no state
@@ -67,8 +66,13 @@ class Updates:
         # still compiles.
         self._step_code = not_compiled(torch.optim.Optimizer.profile_hook_step(lambda: None)).__code__
         self._tracker.probes.is_inside_optimizer = self._is_inside_step
-        register_optimizer_step_pre_hook(_hook("before_step", guarded(self._reporter, self._before_step)))
-        register_optimizer_step_post_hook(_hook("after_step", guarded(self._reporter, self._after_step)))
+        hooks = sys.modules["torch.optim.optimizer"]
+        hooks.register_optimizer_step_pre_hook(
+            _hook("before_step", guarded(self._reporter, self._before_step))
+        )
+        hooks.register_optimizer_step_post_hook(
+            _hook("after_step", guarded(self._reporter, self._after_step))
+        )
 
     def enter_update(self, optimizer: Any, read: Callable[[], None]) -> Leave | None:
         """For a call that wraps the optimizer's and may skip it. `read` runs if it ends a step."""
@@ -101,14 +105,14 @@ class Updates:
             with unobserved():
                 record.count("skipped", any(map(bool, copies)) + 0)
 
-        self._timeline.stretch.readers.append(read)
+        self._timeline.buffer.readers.append(read)
 
     def note_number(self, number: int) -> None:
         self._steps_before = number - self._counter.steps
 
     def _before_step(self, optimizer: Any, args: object, kwargs: object) -> None:
         self._optimizer_calls += 1
-        self._announcer.inventory.optimizers.add(optimizer)
+        self._metadata.inventory.optimizers.add(optimizer)
         if self._starts_afresh is None:
             self._starts_afresh = next(states_of(optimizer), None) is None
         if not is_tracing():
@@ -120,7 +124,7 @@ class Updates:
         self._tracker.end_optimizer_step(optimizer)
 
     def _before_step_ends(self, optimizer: Any) -> None:
-        counter, announcer = self._counter, self._announcer
+        counter, metadata = self._counter, self._metadata
         self.losses.end_step()
         if (
             self._steps_before is None
@@ -130,16 +134,16 @@ class Updates:
             with optional("step numbers"):
                 self._find_number(optimizer)
         if self._steps_before is not None:
-            self._timeline.stretch.record.step = self._steps_before + counter.steps
+            self._timeline.buffer.record.step = self._steps_before + counter.steps
         elif self._is_finding_number:
             steps = counter.steps
-            self._timeline.stretch.readers.append(lambda record: self._number(record, steps))
-        if announcer.needs_optimizer:
-            announcer.describe_optimizer(optimizer)
-        if counter.steps >= announcer.next_survey:
-            announcer.survey(counter.steps, optimizer)
-        if counter.shape is not announcer.shape:
-            announcer.announce(counter.shape)
+            self._timeline.buffer.readers.append(lambda record: self._number(record, steps))
+        if metadata.needs_optimizer:
+            metadata.describe_optimizer(optimizer)
+        if counter.steps >= metadata.next_survey:
+            metadata.survey(counter.steps, optimizer)
+        if counter.shape is not metadata.shape:
+            metadata.announce(counter.shape)
         if self._timeline.clock is not HOST:
             self._memory.read()
 
@@ -157,7 +161,7 @@ class Updates:
             with unobserved():
                 self._steps_before = max(0, int(copy) - steps)
 
-        self._timeline.stretch.readers.append(read)
+        self._timeline.buffer.readers.append(read)
 
     def _number(self, record: StepRecord, steps: int) -> None:
         if self._steps_before is not None:

@@ -8,14 +8,14 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from stepwatch.client.clock import HOST
-from stepwatch.client.progress import DeviceProgress
 from stepwatch.client.pytorch.collectives import Collectives, end_on_host
 from stepwatch.client.pytorch.kernels import Kernels
 from stepwatch.client.pytorch.patching import around, not_compiled, patch, patch_virtual
 from stepwatch.client.pytorch.reporter import Reporter
-from stepwatch.client.stretch import STALL, WAIT
-from stepwatch.client.tracker import Leave
+from stepwatch.client.timing.clock import HOST
+from stepwatch.client.timing.event_buffer import STALL, WAIT
+from stepwatch.client.timing.progress import DeviceProgress
+from stepwatch.client.timing.tracker import Leave
 
 _DEVICE_SYNCHRONISERS = ("_cuda_synchronize", "_accelerator_synchronizeDevice")
 
@@ -56,7 +56,7 @@ class Waits:
 
     def _enter_stall(self, *_: object) -> Leave | None:
         timeline = self._timeline
-        if timeline.clock is HOST or not timeline.stretch.is_detailed or not self._tracker.begin_wait(STALL):
+        if timeline.clock is HOST or not timeline.buffer.is_detailed or not self._tracker.begin_wait(STALL):
             return None
         return self._leave_stall
 
@@ -73,7 +73,7 @@ class Waits:
             # FSDP calls this ten times a layer, and most calls are not timed.
             clock: Any = timeline.clock
             if (
-                timeline.stretch.is_detailed
+                timeline.buffer.is_detailed
                 and clock is not HOST
                 and clock.side_streams
                 and self == clock.stream

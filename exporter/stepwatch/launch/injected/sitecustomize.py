@@ -46,7 +46,7 @@ class _Trigger:
         # type: () -> object
         if not self.has_fired:
             self.has_fired = True
-            path = os.path.join(self.launch_folder, "startup.py")
+            path = self.startup.__file__ = os.path.join(self.launch_folder, "startup.py")
             _machinery.SourceFileLoader(self.startup.__name__, path).exec_module(self.startup)
             self.startup.start()
         return self.startup

@@ -12,12 +12,11 @@ import torch
 
 from stepwatch.client.exit.status import final_exit, watch_exit
 from stepwatch.client.identity import identify
-from stepwatch.client.pytorch.description.subject import Subject
 from stepwatch.client.pytorch.install import watch
 from stepwatch.client.pytorch.reporter import Reporter
 from stepwatch.client.record import StepRecord
+from stepwatch.client.sampling.stacks import current_stacks
 from stepwatch.client.session import Session
-from stepwatch.client.stacks import current_stacks
 from stepwatch.rehearsal.inside.allowance import Allowance
 from stepwatch.rehearsal.inside.flop import FlopCounter
 from stepwatch.rehearsal.inside.folder import Part
@@ -53,7 +52,7 @@ class Meter:
         self._stateful_in_backward: set[int] | None = None
         self._flop = FlopCounter()
         self._reset_peaks = torch._C._cuda_resetPeakMemoryStats
-        self._announcer = watch(self._reporter)
+        self._metadata = watch(self._reporter).metadata
 
     def install(self) -> None:
         timeline: Any = self._reporter.timeline
@@ -126,7 +125,7 @@ class Meter:
         with torch._C.DisableTorchFunction():
             return {
                 id(optimizer)
-                for optimizer in self._announcer.inventory.optimizers.living()
+                for optimizer in self._metadata.inventory.optimizers.living()
                 if any(value.is_cuda for value in _state_of(optimizer) if isinstance(value, torch.Tensor))
             }
 
@@ -139,18 +138,16 @@ class Meter:
     def _ask_for_stages(self) -> None:
         """The other stages hold other layers, and all else is taken to be alike."""
         if len(self._stretches) < 4 and (model := self._model()) is not None:
-            for rank in Subject(model, None, None, self._announcer.pipelines.seen()).groups.get(
-                "pipeline", ()
-            ):
+            for rank in self._metadata.subject(model).groups.get("pipeline", ()):
                 self._part.folder.ask_for_rank(rank)
 
     def _model(self) -> Any:
-        model = self._announcer.models.get("trained")
+        model = self._metadata.models.get("trained")
         return model and model()
 
     def _held(self) -> dict[int, str]:
         """What each address is for. Weights come last, as an optimizer lists them too."""
-        inventory = self._announcer.inventory
+        inventory = self._metadata.inventory
         optimizers, modules = inventory.optimizers.living(), inventory.modules.living()
         updated = [weight for each in optimizers for group in each.param_groups for weight in group["params"]]
         states = [value for each in optimizers for value in _state_of(each)]

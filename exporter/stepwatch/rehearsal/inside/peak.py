@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from stepwatch.client.stacks import Frame, Stack, frame_to_wire, stack_to_wire, without_ours
+from stepwatch.client.sampling.stacks import Frame, Stack, frame_to_wire, stack_to_wire, without_ours
 from stepwatch.wire.frames import innermost_caller
 
 MOST_LINES = 12

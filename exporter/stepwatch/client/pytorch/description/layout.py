@@ -7,9 +7,9 @@ from typing import Any
 import torch
 
 from stepwatch.client.identity import identify
-from stepwatch.client.pytorch.description import engine, meshes
+from stepwatch.client.pytorch.description import meshes
 from stepwatch.client.pytorch.description.optimizers import optimizer_layers
-from stepwatch.client.pytorch.description.subject import Subject, groups_of, is_a
+from stepwatch.client.pytorch.description.subject import Subject, groups_of, is_a, is_distributed
 
 _FSDP1_STRATEGIES = {
     "FULL_SHARD": "full_shard",
@@ -22,7 +22,7 @@ _FSDP1_STRATEGIES = {
 
 def data_parallelism(subject: Subject) -> dict[str, object]:
     if subject.engine is not None:
-        return engine.layout(subject.engine)
+        return {}
     if subject.fsdp1_units:
         return _fsdp1(subject.fsdp1_units)
     if subject.fsdp2_groups:
@@ -44,7 +44,7 @@ def model_parallelism(subject: Subject) -> dict[str, object]:
 
 
 def _world_size() -> object:
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
+    if is_distributed():
         return torch.distributed.get_world_size()
     return identify(None, None, None, None)["world_size"] or 1
 

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from stepwatch.client.pytorch.description.subject import Subject
 from stepwatch.client.pytorch.stored import stored
-
-if TYPE_CHECKING:
-    from stepwatch.client.pytorch.description.subject import Subject
 
 _AXES = {
     **dict.fromkeys(("tp", "tensor"), "tensor"),

@@ -3,46 +3,22 @@
 from __future__ import annotations
 
 import math
-import sys
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
 
 import torch.distributed as dist
 
 from stepwatch.client.pytorch.description import meshes
+from stepwatch.client.pytorch.description.subject import Groups, Subject, is_distributed
 
-if TYPE_CHECKING:
-    from stepwatch.client.pytorch.description.subject import Subject
-
-Groups = dict[str, list[int]]  # by axis, as ranks of the world
 _GRID = ("tensor", "pipeline", "context")  # with the data axis, they make up the world
-_MEGATRON_GROUPS = {
-    "tensor": "get_tensor_model_parallel_group",
-    "pipeline": "get_pipeline_model_parallel_group",
-    "context": "get_context_parallel_group",
-    "expert": "get_expert_model_parallel_group",
-}
-
-
-def groups(subject: Subject) -> Groups:
-    """Only the axes that have several ranks."""
-    if not _is_distributed():
-        return {}
-    if state := megatron():
-        found = {axis: ranks_of(getattr(state, name)()) for axis, name in _MEGATRON_GROUPS.items()}
-    elif subject.engine is not None:
-        found = _of_deepspeed(subject.engine)
-    else:
-        found = _of_pytorch(subject)
-    return {axis: ranks for axis, ranks in found.items() if len(ranks) > 1}
 
 
 def coordinates(subject: Subject) -> dict[str, int] | None:
     """None unless the known axes account for the whole world."""
-    if not _is_distributed() or dist.get_world_size() == 1:
+    if not is_distributed() or dist.get_world_size() == 1:
         return None
     rank, found = dist.get_rank(), subject.groups
-    if not (megatron() or subject.engine is not None):
+    if not subject.ask("groups"):  # a framework's own layout covers the world
         copies = _copies(subject)
         if (copies or not found) and _span(found, copies or 1) != dist.get_world_size():
             return None
@@ -52,38 +28,8 @@ def coordinates(subject: Subject) -> dict[str, int] | None:
     )
 
 
-def megatron() -> Any:
-    state = sys.modules.get("megatron.core.parallel_state")
-    return state if state and state.model_parallel_is_initialized() else None
-
-
-def ranks_of(group: Any) -> list[int]:
-    return list(dist.get_process_group_ranks(group or dist.group.WORLD))
-
-
-def _is_distributed() -> bool:
-    return bool(dist.is_available() and dist.is_initialized())
-
-
-def _of_deepspeed(engine: Any) -> Groups:
-    known, found = sys.modules["deepspeed.utils.groups"], {}
-    if hasattr(engine, "num_stages"):
-        found["pipeline"] = list(engine.grid.pp_group)
-        if engine.grid.slice_parallel_size > 1:
-            found["tensor"] = ranks_of(engine.grid.get_slice_parallel_group())
-    elif engine.mp_world_size > 1:
-        names = ("get_tensor_model_parallel_group", "get_slice_parallel_group", "get_model_parallel_group")
-        found["tensor"] = ranks_of(
-            next(getattr(known.mpu, name) for name in names if hasattr(known.mpu, name))()
-        )
-    if getattr(engine, "sequence_parallel_size", 1) > 1:
-        found["context"] = ranks_of(engine.seq_parallel_group)
-    if engine.has_moe_layers:
-        found["expert"] = ranks_of(known._get_max_expert_parallel_group())
-    return found
-
-
-def _of_pytorch(subject: Subject) -> Groups:
+def pytorch_groups(subject: Subject) -> Groups:
+    """Where no framework has laid out the ranks."""
     used = meshes.splitting_weights(subject)
     if subject.seen.pipeline:
         used["pipeline"] = subject.seen.pipeline

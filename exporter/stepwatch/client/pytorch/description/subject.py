@@ -2,12 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from types import ModuleType
 from typing import Any
 
-from stepwatch.client.pytorch.description import place
-from stepwatch.client.pytorch.stored import modules_of, own_weights_of
+import torch.distributed as dist
+
+from stepwatch.client.pytorch.stored import modules_of, own_weights_of, stored
+
+Groups = dict[str, list[int]]  # by axis, as ranks of the world
+
+
+def is_distributed() -> bool:
+    return bool(dist.is_available() and dist.is_initialized())
+
+
+def ranks_of(group: Any) -> list[int]:
+    return list(dist.get_process_group_ranks(group or dist.group.WORLD))
 
 
 def is_a(thing: object, package: str, name: str) -> bool:
@@ -22,16 +35,22 @@ class Seen:
     stages: list[Any] = field(default_factory=list)  # the modules of this rank's pipeline stages
     pipeline: list[int] = field(default_factory=list)  # the ranks of torch.distributed.pipelining's group
     named_axes: dict[str, list[int]] = field(default_factory=dict)  # of device meshes
-    trainer: Any = None  # TRL's for DPO
+    trainer: Any = None  # transformers' last
     optimizers: list[Any] = field(default_factory=list)  # all that have stepped
 
 
 @dataclass
 class Subject:
+    frameworks: Sequence[ModuleType]
     model: Any
-    optimizer: Any
-    autocast_dtype: Any
+    optimizer: Any = None
+    autocast_dtype: Any = None
     seen: Seen = field(default_factory=Seen)
+
+    def ask(self, question: str) -> list[Any]:
+        """Calls the function of that name in each framework's module that has one. None is no answer."""
+        answers = (getattr(each, question)(self) for each in self.frameworks if hasattr(each, question))
+        return [answer for answer in answers if answer is not None]
 
     @cached_property
     def modules(self) -> list[Any]:
@@ -44,11 +63,22 @@ class Subject:
         return list({id(tensor): tensor for tensor in held}.values())
 
     @cached_property
-    def groups(self) -> dict[str, list[int]]:
-        return place.groups(self)
+    def groups(self) -> Groups:
+        """This rank's group on each axis that has several ranks."""
+        found = (self.ask("groups") or self.ask("pytorch_groups"))[0] if is_distributed() else {}
+        return {axis: ranks for axis, ranks in found.items() if len(ranks) > 1}
 
     def size(self, axis: str) -> int:
         return len(self.groups.get(axis, [0]))
+
+    @property
+    def is_split(self) -> bool:
+        return self.size("tensor") > 1 or self.size("expert") > 1
+
+    @property
+    def has_marked_pieces(self) -> bool:
+        """As Megatron marks them, and the libraries that follow it."""
+        return any(stored(tensor, "tensor_model_parallel") for tensor in self.tensors)
 
     @cached_property
     def _kinds(self) -> list[Any]:
@@ -60,7 +90,8 @@ class Subject:
 
     @cached_property
     def engine(self) -> Any:
-        return next(iter(self.find("deepspeed", "DeepSpeedEngine")), None)
+        """A framework's wrapper that owns the optimizer, and updates copies of the weights."""
+        return next(iter(self.ask("engine")), None)
 
     @cached_property
     def lora_layers(self) -> list[Any]:
@@ -69,10 +100,6 @@ class Subject:
     @cached_property
     def quantized_layers(self) -> list[Any]:
         return self.find("bitsandbytes", "Linear4bit") + self.find("bitsandbytes", "Linear8bitLt")
-
-    @cached_property
-    def lightning_modules(self) -> list[Any]:
-        return self.find("lightning", "LightningModule") + self.find("pytorch_lightning", "LightningModule")
 
     @cached_property
     def fsdp1_units(self) -> list[Any]:

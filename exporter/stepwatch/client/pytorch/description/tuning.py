@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import re
-import sys
 
 import torch
 
@@ -60,16 +59,6 @@ def lora_dropout(subject: Subject) -> dict[str, object]:
 
 def _is_linear(module: object) -> bool:
     return has_type(module, torch.nn.Linear) or is_a(module, "transformers", "Conv1D")
-
-
-def objective(subject: Subject) -> dict[str, object]:
-    trainer = subject.seen.trainer
-    if trainer is None or (trainer.ref_model is None and not subject.lora_layers):
-        return {}  # the second worked out the reference's scores beforehand, and holds no such model
-    has_tiles = hasattr(sys.modules["trl.trainer.dpo_trainer"], "add_fused_lm_head")
-    # A subclass may replace the loss, and then it builds all the logits.
-    is_own = type(trainer).compute_loss.__module__.startswith("trl.")
-    return {"objective": "dpo", "loss": "fused" if has_tiles and is_own else "standard"}
 
 
 def pytorch_version(subject: Subject) -> dict[str, object]:

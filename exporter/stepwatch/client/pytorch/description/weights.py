@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from stepwatch.client.pytorch.description import megatron, meshes, place
+from stepwatch.client.pytorch.description import meshes
 from stepwatch.client.pytorch.description.subject import Subject, is_a
 from stepwatch.client.pytorch.stored import own_weights_of, plain, stored, updated_by
 
@@ -67,7 +67,7 @@ def all_weights(subject: Subject) -> Iterator[Weight]:
         managed.add((id(at.module), at.param_name))
         managed.update(zip(map(id, at.shared_modules), at.shared_param_names))  # noqa: B905
         yield weight_of(record.sharded_param)
-    paused, shards = _paused(subject), megatron.shards(subject)
+    paused, shards = set().union(*subject.ask("paused_weights")), ChainMap(*subject.ask("shards"))
     seen.update(id(tensor) for tensor in subject.tensors if _is_tied_to_an_earlier_stage(tensor))
     for module in subject.modules:
         for name, tensor in own_weights_of(module):
@@ -88,12 +88,6 @@ def _is_tied_to_an_earlier_stage(tensor: Any) -> bool:
     """As DeepSpeed and Megatron Core mark such a copy."""
     is_shared = stored(tensor, "shared") and stored(tensor, "shared_embedding")
     return bool(is_shared or stored(tensor, "ds_pipe_replicated"))
-
-
-def _paused(subject: Subject) -> set[int]:
-    """Weights that Lightning's `toggle_optimizer` has frozen for the length of another optimizer's turn."""
-    states = (stored(module, "_param_requires_grad_state", {}) for module in subject.lightning_modules)
-    return {id(tensor) for state in states for tensor, is_trained in state.items() if is_trained}
 
 
 def weight_of(tensor: Any) -> Weight:
@@ -131,11 +125,8 @@ def _has_unknown_pieces(subject: Subject) -> bool:
         for tensor in tensors
     ):
         return True
-    is_marked = any(stored(tensor, "tensor_model_parallel") for tensor in tensors)
-    is_split = subject.size("tensor") > 1 or subject.size("expert") > 1
-    if is_marked and place.megatron():
-        is_sharded = subject.fsdp2_groups or any(is_a(tensor, "torch", "DTensor") for tensor in tensors)
-        return is_split and bool(is_sharded or subject.engine)
-    if subject.engine is not None:
-        return is_marked or is_split or bool(subject.engine.has_moe_layers)
-    return is_marked or (is_split and not any(split for _, split in meshes.splits(subject)))
+    if answers := subject.ask("has_unknown_pieces"):
+        return bool(answers[0])
+    return subject.has_marked_pieces or (
+        subject.is_split and not any(split for _, split in meshes.splits(subject))
+    )

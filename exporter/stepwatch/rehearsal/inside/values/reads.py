@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from types import FrameType
 
-from stepwatch.client.stacks import without_ours
+from stepwatch.client.sampling.stacks import without_ours
 from stepwatch.rehearsal.inside.values.contents import Taint
 from stepwatch.wire.frames import innermost_caller, short_path
 

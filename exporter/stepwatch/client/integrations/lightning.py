@@ -1,0 +1,48 @@
+"""Lightning and its Fabric."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import torch
+
+from stepwatch.client.pytorch.description.subject import Subject
+from stepwatch.client.pytorch.hooks import Hooks
+from stepwatch.client.pytorch.patching import Function
+from stepwatch.client.pytorch.stored import stored
+
+_CASTS = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
+
+
+def install(hooks: Hooks) -> None:
+    def enter_step(*_: object) -> Function | None:
+        return hooks.tracker.training_step()
+
+    def enter_strategy(args: tuple[Any, ...], _: object) -> None:
+        hooks.metadata.note_whole_model(args[0].model)
+
+    wrap = partial(hooks.wrap, "lightning")
+    for package in ("lightning.pytorch", "pytorch_lightning"):
+        wrap(f"{package}.trainer.trainer:Trainer.save_checkpoint", hooks.enter_checkpoint)
+        wrap(f"{package}.loops.evaluation_loop:_EvaluationLoop.run", hooks.enter_evaluation)
+        wrap(f"{package}.loops.optimization.automatic:_AutomaticOptimization._training_step", enter_step)
+        wrap(f"{package}.strategies.strategy:Strategy.training_step", enter_strategy)
+
+
+def casts(subject: Subject) -> list[object]:
+    settings = [getattr(module._trainer, "precision", "") for module in _modules(subject)]
+    settings += [
+        module._strategy.precision.precision for module in subject.find("lightning", "_FabricModule")
+    ]
+    return list(map(_CASTS.get, settings))
+
+
+def paused_weights(subject: Subject) -> set[int]:
+    """Those that `toggle_optimizer` has frozen for the length of another optimizer's turn."""
+    states = (stored(module, "_param_requires_grad_state", {}) for module in _modules(subject))
+    return {id(tensor) for state in states for tensor, is_trained in state.items() if is_trained}
+
+
+def _modules(subject: Subject) -> list[Any]:
+    return subject.find("lightning", "LightningModule") + subject.find("pytorch_lightning", "LightningModule")

@@ -1,0 +1,1 @@
+"""Ray's driver, its workers, and Ray Train."""

@@ -1,0 +1,1 @@
+"""Where records go: the daemon's socket, and the run's folder."""

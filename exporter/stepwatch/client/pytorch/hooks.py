@@ -1,0 +1,50 @@
+"""What a framework's module needs in order to turn that framework's calls into the tracker's events."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from types import ModuleType
+
+import torch
+
+from stepwatch.client.patches import apply_on_import
+from stepwatch.client.pytorch.job_metadata import JobMetadata
+from stepwatch.client.pytorch.memory import MemoryWatcher
+from stepwatch.client.pytorch.model_calls import ModelCalls
+from stepwatch.client.pytorch.patching import Function, patch
+from stepwatch.client.pytorch.reporter import Reporter
+from stepwatch.client.pytorch.updates import Updates
+from stepwatch.client.timing.tracker import Leave
+
+
+class Hooks:
+    """Each `enter_` method is an `enter` for `patching.around`."""
+
+    def __init__(self, reporter: Reporter, frameworks: Sequence[ModuleType]) -> None:
+        self.reporter, self.tracker = reporter, reporter.tracker
+        self.metadata, self.memory = JobMetadata(reporter, frameworks), MemoryWatcher(reporter)
+        self.pipelines = self.metadata.pipelines
+        self.calls = ModelCalls(reporter, self.metadata, self.memory)
+        self.updates = Updates(reporter, self.metadata, self.memory)
+
+    def wrap(self, name: str, target: str, enter: Function) -> None:
+        """Applies the patch `name` to `module:function` or `module:Class.method`, once that is imported."""
+        module_name, _, path = target.partition(":")
+        owner, _, function = path.rpartition(".")
+
+        def install(module: ModuleType) -> None:
+            aliases = [] if owner else [sys.modules.get(module_name.rpartition(".")[0])]
+            patch(self.reporter, getattr(module, owner) if owner else module, function, enter, *aliases)
+
+        apply_on_import(name, module_name, install)
+
+    def enter_checkpoint(self, *_: object) -> Leave | None:
+        is_saving = self.reporter.session and not torch.compiler.is_compiling()
+        return self.tracker.checkpoint() if is_saving else None
+
+    def enter_evaluation(self, *_: object) -> Leave | None:
+        return self.tracker.evaluation()
+
+    def enter_backward(self, *_: object) -> Leave | None:
+        return self.tracker.backward()

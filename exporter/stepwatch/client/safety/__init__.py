@@ -1,0 +1,1 @@
+"""Threads, descriptors and warnings that are safe in someone else's process."""

@@ -1,0 +1,1 @@
+"""What the background thread looks at: stacks, loader workers and the host."""

@@ -1,0 +1,1 @@
+"""Steps, phases and clocks. It knows no framework."""

@@ -1,0 +1,399 @@
+"""The step tracker: events from a framework's hooks go in, and phases and steps come out on a timeline.
+
+It knows no framework. Hooks translate calls into its events, and keep no state about steps of their own.
+
+Scopes. Each call in progress is a scope on one stack, and the innermost names the phase. An event returns the
+function that ends its scope, or None if it opened none. If anything raises, even the event itself, the hook
+calls `interrupt` with the stack's depth from before the event, so nothing is left open.
+
+Threads. One thread trains, and other threads' events are ignored, apart from autograd's own threads while
+the training thread is in backward. Between calls the role passes to a thread that runs backward. Its forward
+takes the role at once only if it has trained before, or if no thread has.
+
+Graphs. While a CUDA graph is captured no work is done, so events are noted on the graph and counted at each
+replay.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from threading import get_ident
+from typing import Any
+
+from stepwatch.client.record import StepRecord
+from stepwatch.client.timing.clock import Clock, Mark
+from stepwatch.client.timing.counting import Batch, StepCounter
+from stepwatch.client.timing.event_buffer import AFTER_FORWARD, GRADIENTS, OPAQUE_PHASES, WAIT, Span
+from stepwatch.client.timing.timeline import Bookmark, Timeline
+
+Leave = Callable[[int, Any], None]  # it takes the depth, and the call's result
+MAX_TEACHER_CALLS = 4
+MAX_THREADS = 64
+_UNLABELLED, _UNLABELLED_OR_DATA = (None,), (None, "data")
+
+
+class Scope:
+    __slots__ = ("hides_modules", "phase")
+
+    def __init__(self, phase: str | None, hides_modules: bool = True) -> None:
+        self.phase = phase
+        self.hides_modules = hides_modules  # calls of modules inside it are its own business
+
+
+FORWARD, BACKWARD, DATA, GRAPH = Scope("forward"), Scope("backward"), Scope("data"), Scope("graph")
+CHECKPOINT, EVALUATION = Scope("checkpoint"), Scope("evaluation")
+COMPILE, GENERATION = Scope("compile"), Scope("generation")
+TRAINING_STEP = Scope("forward", hides_modules=False)  # a framework's, with the model's call inside it
+UPDATE = Scope("optimizer", hides_modules=False)  # a call that wraps the optimizer's, and may skip it
+OPTIMIZER_STEP = Scope("optimizer", hides_modules=False)
+CLOSURE = Scope(None, hides_modules=False)  # the same, from its closure's forward to the end of backward
+
+
+@dataclass
+class Probes:
+    """What only the framework can tell or do."""
+
+    hide_modules: Callable[[], None] = lambda: None
+    show_modules: Callable[[], None] = lambda: None
+    is_autograd_thread: Callable[[], bool] = lambda: False
+    is_inside_optimizer: Callable[[], bool] = lambda: True
+    before_step_ends: Callable[[Any], None] = lambda optimizer: None
+
+
+@dataclass
+class Captured:
+    """What one replay of a graph does."""
+
+    events: list[tuple[str, Any]] = field(default_factory=list)
+    collectives: StepRecord = field(default_factory=StepRecord)
+    evaluates: bool = False
+
+
+class StepTracker:
+    def __init__(self, timeline: Timeline, thread: int | None) -> None:
+        self.timeline = timeline
+        self.probes = Probes()
+        self.counter = StepCounter()
+        self.stack: list[Scope] = []
+        self.thread = thread
+        self.is_in_backward = False
+        self.capture: Captured | None = None
+        self._hidden_from: int | None = None  # the depth of the outermost scope that hides modules
+        self._update_from: int | None = None
+        self._trainers: set[int] = set()
+        self._visit: tuple[int, int, Batch | None] | None = None  # the last forward on another thread
+        self._activity: str | None = None  # the last of the model's phases in this step
+        self._trained: dict[int, bool] = {}  # by weights: whether they were trained in training mode
+        self._loader: int | None = None
+        self._training_loader: int | None = None
+        # Gradient-free calls of other models: evaluation, unless a backward shows that they were teachers.
+        self._possible_teachers: list[Bookmark] = []
+        self._sampled_in: set[int] = set()  # the last steps in which the trained model ran without gradients
+        self._waits: dict[str, tuple[Clock, Mark | None]] = {}
+
+    # Threads
+
+    def is_ours(self) -> bool:
+        return get_ident() == self.thread or (self.is_in_backward and self.probes.is_autograd_thread())
+
+    def accepts_forward(self, model: int, batch: Batch | None) -> bool:
+        thread = get_ident()
+        if thread != self.thread:
+            if self.stack or (self._trainers and thread not in self._trainers):
+                if self.counter.model in (None, model):  # the modules inside it are not hidden
+                    self._visit = thread, model, batch
+                return False
+            self.thread = thread
+        return self._hidden_from is None
+
+    def _take_over(self, thread: int) -> None:
+        if len(self._trainers) >= MAX_THREADS:
+            self._trainers.clear()
+        self._trainers.add(thread)
+        self.thread, visit, self._visit = thread, self._visit, None
+        if visit is not None and visit[0] == thread:
+            self.counter.forward(visit[1], visit[2], self.timeline.record)
+
+    # Scopes
+
+    def unwind(self, depth: int, _result: object = None) -> None:
+        """Ends every scope from `depth` on. Doing so twice is harmless."""
+        stack = self.stack
+        del stack[depth:]
+        if self._hidden_from is not None and depth <= self._hidden_from:
+            self.probes.show_modules()
+            self._hidden_from = None
+        if self._update_from is not None and depth <= self._update_from:
+            self._update_from = None
+        phase = stack[-1].phase if stack else None
+        if phase != self.timeline.phase:
+            self.timeline.turn(phase)
+
+    def interrupt(self, depth: int) -> None:
+        """A call has raised."""
+        if self.is_ours():
+            self._waits.clear()
+            self.is_in_backward = BACKWARD in self.stack[:depth]
+            self.unwind(depth)
+
+    def depth(self) -> int:
+        """An optimizer's hooks come as two calls, and the second never comes if its step raises."""
+        stack = self.stack
+        while stack and stack[-1] in (OPTIMIZER_STEP, CLOSURE) and get_ident() == self.thread:
+            if self.probes.is_inside_optimizer():
+                break
+            self.unwind(len(stack) - 1)
+        return len(stack)
+
+    def _enter(self, scope: Scope) -> Leave:
+        if scope.hides_modules and self._hidden_from is None:
+            self._hidden_from = len(self.stack)
+            self.probes.hide_modules()
+        self.stack.append(scope)
+        if scope.phase != self.timeline.phase:
+            self.timeline.turn(scope.phase)
+        return self.unwind
+
+    def _may_enter(self) -> bool:
+        return (get_ident() == self.thread or self.is_ours()) and self.timeline.phase not in OPAQUE_PHASES
+
+    @property
+    def is_inside_call(self) -> bool:
+        return self._hidden_from is not None
+
+    # Calls of models
+
+    def may_learn_in_evaluation_mode(self, weights: int) -> bool:
+        """Some models are trained in that mode throughout."""
+        return not self._trained.get(weights)
+
+    def forward(self, model: int, weights: int, is_training: bool, batch: Batch | None) -> Leave:
+        """Only once `accepts_forward` has agreed."""
+        self._trained[weights] = is_training
+        self._training_loader = self._loader
+        if self.capture is None:
+            self.counter.forward(model, batch, self.timeline.buffer.record)
+        else:
+            self.capture.events.append(("forward", (model, batch)))
+        return self._enter_forward()
+
+    def inference(self, weights: int, is_training: bool = False) -> Leave | None:
+        """A call of a model that does not train it."""
+        if not self._may_enter():
+            return None
+        timeline, is_trained = self.timeline, weights in self._trained
+        if self.capture is not None:
+            self.capture.evaluates = True
+            return self.unseen()
+        if self._activity == "forward" and timeline.phase != "forward" and not timeline.was_just_in("data"):
+            return self._enter_forward()  # a teacher or a reference model, between forward and backward
+        if is_trained and is_training and self._loader == self._training_loader and self._samples_each_step():
+            if self._activity == "generation":
+                timeline.relabel(_UNLABELLED, "generation")
+            self._activity = "generation"
+            return self._enter(GENERATION)
+        continues = self._activity == "evaluation" and (is_trained or self._loader is None)
+        is_other_data = self._loader != self._training_loader and (is_trained or self._training_loader)
+        if continues or is_other_data:
+            timeline.relabel(_UNLABELLED_OR_DATA, "evaluation")
+        self._activity = "evaluation"
+        leave = self._enter(EVALUATION)
+        if not is_trained and len(self._possible_teachers) <= MAX_TEACHER_CALLS:
+            self._possible_teachers.append(timeline.bookmark())
+        return leave
+
+    def _samples_each_step(self) -> bool:
+        """Rollouts come before every update. Evaluation comes now and then."""
+        step = self.counter.steps
+        self._sampled_in = {step} | (self._sampled_in & {step - 1})
+        return len(self._sampled_in) == 2
+
+    def training_step(self) -> Leave | None:
+        if not self._may_enter():
+            return None
+        if self._update_from is not None:
+            self._begin_closure()
+        return self._enter(TRAINING_STEP)
+
+    def unseen(self) -> Leave | None:
+        """The modules that are called in it do not train."""
+        return self._enter(Scope(self.timeline.phase)) if self.is_ours() else None
+
+    def _enter_forward(self) -> Leave:
+        if self._update_from is not None:
+            self._begin_closure()
+        if self._activity == "forward" and self.capture is None:
+            self.timeline.relabel(_UNLABELLED, AFTER_FORWARD)
+        self._activity = "forward"
+        return self._enter(FORWARD)
+
+    # Backward
+
+    def backward(self) -> Leave | None:
+        thread = get_ident()
+        if not self.stack and (thread != self.thread or thread not in self._trainers):
+            self._take_over(thread)
+        if thread != self.thread or self.is_in_backward or self.timeline.phase in OPAQUE_PHASES:
+            return None
+        if self._update_from is not None:
+            self._begin_closure()
+        if self.capture is not None:
+            self.capture.events.append(("backward", None))
+        else:
+            self.counter.backward()
+            if self._activity == "forward":
+                self.timeline.relabel(_UNLABELLED, AFTER_FORWARD)
+            if self._possible_teachers:
+                self._confirm_teachers()
+        self.is_in_backward = True
+        self._enter(BACKWARD)
+        return self._leave_backward
+
+    def _confirm_teachers(self) -> None:
+        calls, self._possible_teachers = self._possible_teachers, []
+        if len(calls) <= MAX_TEACHER_CALLS:
+            for bookmark in calls:
+                self.timeline.relabel_at(bookmark, "forward")
+
+    def _leave_backward(self, depth: int, _result: object) -> None:
+        if self._waits:
+            self.end_wait(GRADIENTS)
+        self.is_in_backward, self._activity = False, "backward"
+        if self._update_from is not None:
+            self.stack[:] = [OPTIMIZER_STEP if scope is CLOSURE else scope for scope in self.stack]
+        self.unwind(depth)
+
+    # Updates
+
+    def update(self, scope: Scope = UPDATE) -> bool:
+        """Updates nest, as a loss scaler's step calls the optimizer's."""
+        if not self._may_enter():
+            return False
+        if self._update_from is None:
+            self._update_from = len(self.stack)
+        self._enter(scope)
+        return True
+
+    def end_update(self, depth: int, optimizer: object, read: Callable[[], None] | None = None) -> None:
+        """`read` runs if a step ends here."""
+        is_outermost = depth == self._update_from
+        self.unwind(depth)
+        if not is_outermost:
+            return
+        if self.capture is not None:
+            self.capture.events.append(("update", weakref.ref(optimizer)))
+        elif self.counter.update(optimizer, self.timeline.buffer.record):
+            if read is not None:
+                read()
+            self._activity = None
+            self.probes.before_step_ends(optimizer)
+            self.timeline.end_steps()
+
+    def end_optimizer_step(self, optimizer: object) -> None:
+        stack = self.stack
+        if (
+            stack
+            and stack[-1] in (OPTIMIZER_STEP, CLOSURE)
+            and (get_ident() == self.thread or self.is_ours())
+        ):
+            self.end_update(len(stack) - 1, optimizer)
+
+    def _begin_closure(self) -> None:
+        if OPTIMIZER_STEP in self.stack:
+            self.timeline.relabel(("optimizer",), None)
+            self.stack[:] = [CLOSURE if scope is OPTIMIZER_STEP else scope for scope in self.stack]
+
+    # Other phases
+
+    def fetch(self, loader: int) -> Leave | None:
+        if not self._may_enter():
+            return None
+        self._loader = loader
+        self.counter.fetches += 1
+        self._possible_teachers.clear()
+        return self._enter(DATA)
+
+    def checkpoint(self) -> Leave | None:
+        return self._enter(CHECKPOINT) if self.is_ours() else None
+
+    def evaluation(self) -> Leave | None:
+        return self._enter(EVALUATION) if self._may_enter() else None
+
+    def generation(self) -> Leave | None:
+        return self._enter(GENERATION) if self._may_enter() and not self.is_inside_call else None
+
+    def begin_compiling(self) -> None:
+        if self.stack and self.is_ours():
+            self._enter(COMPILE)
+
+    def end_compiling(self) -> None:
+        if COMPILE in self.stack and self.is_ours():
+            self.unwind(self.stack.index(COMPILE))
+
+    # Collectives
+
+    def collective(self, span: Span) -> None:
+        """From any thread."""
+        spans = self.timeline.buffer.spans
+        spans.append(span)
+        if not len(spans) % 256 and get_ident() == self.thread and not self.is_in_backward:
+            self.timeline.cut_if_long()
+
+    def begin_wait(self, kind: str) -> bool:
+        if kind in self._waits or not self.is_ours():
+            return False
+        clock = self.timeline.clock
+        self._waits[kind] = clock, clock.mark()
+        return True
+
+    def end_wait(self, kind: str) -> None:
+        if wait := self._waits.pop(kind, None):
+            self.timeline.pause(kind, *wait)
+
+    def open_waits(self) -> list[Mark]:
+        """Where the waits for collectives began that the host is still in."""
+        waits = [self._waits.get(kind) for kind in (WAIT, GRADIENTS)]
+        return [wait[1] for wait in waits if wait and wait[0] is self.timeline.clock and wait[1] is not None]
+
+    # Graphs
+
+    def begin_capture(self) -> None:
+        if self.is_ours():
+            self.capture = Captured()
+
+    def end_capture(self) -> Captured | None:
+        if not self.is_ours():
+            return None
+        captured, self.capture, self._activity = self.capture, None, None
+        return captured
+
+    def replay(self, captured: Captured | None) -> Leave | None:
+        if not self.is_ours():
+            return None
+        timeline = self.timeline
+        if captured is not None:
+            timeline.record.merge(captured.collectives)
+        if captured is None or self.is_inside_call or not (captured.events or captured.evaluates):
+            timeline.turn(timeline.phase)  # it is progress all the same
+            timeline.cut_if_long()
+            return None
+        if not captured.events:
+            return self.evaluation()
+        self._enter(GRAPH)
+        return lambda depth, _: self._end_replay(depth, captured)
+
+    def _end_replay(self, depth: int, captured: Captured) -> None:
+        self.unwind(depth)
+        counter, steps, optimizer = self.counter, 0, None
+        for event, subject in captured.events:
+            if event == "forward":
+                counter.forward(subject[0], subject[1], self.timeline.record)
+            elif event == "backward":
+                counter.backward()
+            elif (optimizer := subject()) is not None:
+                steps += counter.update(optimizer, self.timeline.record)
+        if steps:
+            self.probes.before_step_ends(optimizer)
+            self.timeline.end_steps(steps)
