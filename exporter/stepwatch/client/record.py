@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeVar
+from typing import Any
 
-Key = TypeVar("Key")
-_COUNTS = ("tokens", "positions", "token_pairs", "samples", "skipped", "not_finite")
-_MEMORY_PEAKS = ("peak_allocated", "reserved", "least_peak")
-_MEMORY_COUNTS = ("retries", "out_of_memory")
+from stepwatch.wire.fields import MEMORY, STEP
+
+_MERGES = {field.name: field.merge for field in (*STEP, *MEMORY)}
 
 
 class StepRecord:
@@ -48,13 +47,11 @@ class StepRecord:
     def add_collective(self, op: str, group_size: int | None, sums: dict[str, float]) -> None:
         _add(self.collectives.setdefault((op, group_size), {"count": 0}), sums)
 
+    def add_figures(self, figures: dict[str, float]) -> None:
+        _merge(self.counts, figures)
+
     def add_memory(self, memory: dict[str, float]) -> None:
-        for key, value in memory.items():
-            if key in _MEMORY_PEAKS:
-                value = max(value, self.memory.get(key, 0))
-            elif key in _MEMORY_COUNTS:
-                value += self.memory.get(key, 0)
-            self.memory[key] = value
+        _merge(self.memory, memory)
 
     def merge(self, later: StepRecord) -> None:
         self.steps += later.steps
@@ -62,11 +59,11 @@ class StepRecord:
         self.ended_at = later.ended_at
         if later.step is not None:
             self.step = later.step
-        _add(self.counts, later.counts)
+        _merge(self.counts, later.counts)
         _add(self.phases, later.phases)
         for (op, group_size), sums in later.collectives.items():
             self.add_collective(op, group_size, sums)
-        self.add_memory(later.memory)
+        _merge(self.memory, later.memory)
         self.efficiency.update(later.efficiency)
 
     def copy(self) -> StepRecord:
@@ -79,7 +76,7 @@ class StepRecord:
         """Only for what `to_wire` made."""
         record = cls()
         record.steps, record.seconds, record.step = message["steps"], message["seconds"], message.get("step")
-        record.counts = {key: message[key] for key in _COUNTS if key in message}
+        record.counts = {field.name: message[field.name] for field in STEP if field.name in message}
         record.phases, record.memory = message.get("phases", {}), message.get("memory", {})
         record.efficiency = message.get("efficiency", {})
         for sums in message.get("collectives", ()):
@@ -105,6 +102,13 @@ class StepRecord:
         return {"steps": self.steps, "seconds": self.seconds, **counts, **measured}
 
 
-def _add(sums: dict[Key, float], more: dict[Key, float]) -> None:
+def _merge(figures: dict[str, float], later: dict[str, float]) -> None:
+    for name, value in later.items():
+        if name in figures and (merge := _MERGES[name]) != "latest":
+            value = figures[name] + value if merge == "sum" else max(figures[name], value)
+        figures[name] = value
+
+
+def _add(sums: dict[str, float], more: dict[str, float]) -> None:
     for key, value in more.items():
         sums[key] = sums.get(key, 0) + value

@@ -11,6 +11,7 @@ from stepwatch.engine.state.time_ledger import Totals
 from stepwatch.jobspec import JOB_KEYS
 from stepwatch.model.job import JobSpec
 from stepwatch.status import document
+from stepwatch.wire.fields import PUBLISHED
 
 _WORST_STATE_FIRST = ("lost", "stalled", "suspended", "running", "idle", "terminated", "ended", "finished")
 SUMMARY_RANKS = 16
@@ -151,14 +152,17 @@ def _rank(rank: RankView) -> document.Rank:
             lost_seconds=_lost_seconds(totals),
         ),
         memory=document.Memory(
-            allocated_bytes=rank.memory.get("allocated"),
-            peak_allocated_bytes=rank.memory.get("peak_allocated"),
-            reserved_bytes=rank.memory.get("reserved"),
+            allocated_bytes=rank.gauges.get("allocated"),
+            peak_allocated_bytes=rank.gauges.get("peak_allocated"),
+            reserved_bytes=rank.gauges.get("reserved"),
             prediction_ratio=rank.memory_prediction_ratio,
-            least_peak_bytes=rank.memory.get("least_peak"),
-            setup_peak_bytes=rank.memory.get("setup_peak"),
-            capacity_bytes=rank.memory.get("capacity"),
+            least_peak_bytes=rank.gauges.get("least_peak"),
+            setup_peak_bytes=rank.gauges.get("setup_peak"),
+            capacity_bytes=rank.gauges.get("capacity"),
         ),
+        figures={
+            each.series: value for each in PUBLISHED if (value := finite(rank.figure(each))) is not None
+        },
         bus_bandwidth_bytes_per_second={op: b for op, b in rank.bus_bandwidth.items() if math.isfinite(b)},
     )
 

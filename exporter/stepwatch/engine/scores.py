@@ -85,7 +85,7 @@ def efficiency_of(recent: StepTotals) -> Efficiency:
     memory = recent.latest.get("memory_efficiency", _used_share_of_reserved(recent))
     if memory is not None:
         score.update_memory_efficiency(memory)
-    update = recent.latest.get("parameter_efficiency", _useful_share_of_updates(recent))
+    update = recent.latest.get("parameter_update_efficiency", _useful_share_of_updates(recent))
     if update is not None:
         score.update_parameter_efficiency(update)
     is_split = not recent.has_graphs

@@ -21,6 +21,7 @@ from stepwatch.jobspec import JobConfig
 from stepwatch.model.mesh import Coordinates
 from stepwatch.model.peak import Peak
 from stepwatch.status import document
+from stepwatch.wire.fields import Field
 from stepwatch.wire.messages import Bye, Heartbeat
 
 
@@ -33,7 +34,7 @@ class RankView:
     last_step_timestamp: float | None
     lifetime: StepTotals
     recent: StepTotals
-    memory: Mapping[str, float]  # allocated, peak_allocated, least_peak, setup_peak, reserved, capacity
+    gauges: Mapping[str, float]  # the fields that peak, and the latest of the others that do not sum
     memory_prediction_ratio: float | None  # the actual peak over the predicted one
     efficiency: Efficiency
     bus_bandwidth: Mapping[str, float]
@@ -57,6 +58,9 @@ class RankView:
     is_stopped: bool
     peer_error_seconds: float | None  # since it was lost to what a peer's end would cause
     terminated_seconds: float | None = None  # since a signal ended it, unless its launch has lost a rank
+
+    def figure(self, of: Field) -> float | None:
+        return (self.lifetime.counts if of.merge == "sum" else self.gauges).get(of.name)
 
 
 @dataclass(frozen=True)
@@ -195,14 +199,14 @@ def view_job(
 def _over_the_run(view: RankView, rank: Rank, diagnosis: RankDiagnosis, predicted: Peak | None) -> RankView:
     steady = rank.steady
     steps = steady if steady.steps else view.lifetime
-    memory = {**view.memory, **view.lifetime.peaks}
-    is_hidden = memory.get("least_peak", -1) > memory.get("peak_allocated", -1)
-    memory.pop("peak_allocated" if is_hidden else "least_peak", None)
+    gauges = {**view.gauges, **view.lifetime.peaks}
+    is_hidden = gauges.get("least_peak", -1) > gauges.get("peak_allocated", -1)
+    gauges.pop("peak_allocated" if is_hidden else "least_peak", None)
     return replace(
         view,
         recent=steps,
-        memory=memory,
-        memory_prediction_ratio=_over_prediction(memory, predicted),
+        gauges=gauges,
+        memory_prediction_ratio=_over_prediction(gauges, predicted),
         efficiency=efficiency_of(steps) if view.lifetime.steps else Efficiency(),
         bus_bandwidth=bus_bandwidths(steps),
         rates=run_rates(rank, steps, with_warm_up=not steady.steps),
@@ -221,8 +225,8 @@ def _ended(finding: Finding, rank: Rank) -> Finding:
     return replace(finding, is_active=False, episodes=episodes, held_seconds=held)
 
 
-def _over_prediction(memory: Mapping[str, float], predicted: Peak | None) -> float | None:
-    actual = memory.get("peak_allocated")
+def _over_prediction(gauges: Mapping[str, float], predicted: Peak | None) -> float | None:
+    actual = gauges.get("peak_allocated")
     return actual / predicted.allocated_bytes if actual and predicted else None
 
 
@@ -237,15 +241,14 @@ def _view_rank(
     slices, is_running = rank.window.recent(now, length), rank.status == "running"
     recent = StepTotals.of(slices)
     # A stuck rank still holds its memory, and a lost one's last figures tell why it died.
-    memory = {**rank.attempt.peaks, **recent.peaks}
-    if "allocated" in rank.attempt.latest:
-        memory["allocated"] = rank.attempt.latest["allocated"]
+    gauges = {**rank.attempt.latest, **rank.attempt.peaks, **recent.peaks}
+    gauges.pop("capacity", None)
     if capacity := rank.capacity_on(gpu):
-        memory["capacity"] = capacity
+        gauges["capacity"] = capacity
     if "least_peak" in recent.peaks and "peak_allocated" not in recent.peaks:
-        memory.pop("peak_allocated", None)  # an older one, which the window may have passed
-    elif "peak_allocated" in memory:
-        memory.pop("least_peak", None)
+        gauges.pop("peak_allocated", None)  # an older one, which the window may have passed
+    elif "peak_allocated" in gauges:
+        gauges.pop("least_peak", None)
     pace = diagnosis.pace if slices and not diagnosis.is_stalled else None
     return RankView(
         number=rank.number,
@@ -255,8 +258,8 @@ def _view_rank(
         last_step_timestamp=rank.last_step_timestamp,
         lifetime=StepTotals.of((rank.earlier_attempts, rank.attempt)),
         recent=recent,
-        memory=memory,
-        memory_prediction_ratio=_over_prediction(memory, predicted),
+        gauges=gauges,
+        memory_prediction_ratio=_over_prediction(gauges, predicted),
         efficiency=efficiency_of(recent) if rank.attempt.steps else Efficiency(),
         bus_bandwidth=bus_bandwidths(recent),
         rates=rates_of(rank, slices, recent, now, diagnosis.watts),

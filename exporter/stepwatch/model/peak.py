@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Literal
 
 COMPONENTS = (
     "weights",
@@ -13,6 +14,18 @@ COMPONENTS = (
     "communication_buffers",
     "temporaries",
 )
+
+
+Verdict = Literal["fits", "tight", "does_not_fit"]
+
+
+def verdict(least_short_bytes: int, most_short_bytes: int | None) -> Verdict | None:
+    """From the range of what a job lacks. Where the most is unknown, a fit can only be ruled out."""
+    if least_short_bytes > 0:
+        return "does_not_fit"
+    if most_short_bytes is None:
+        return None
+    return "tight" if most_short_bytes > 0 else "fits"
 
 
 @dataclass(frozen=True)
@@ -28,8 +41,6 @@ class Peak:
     def allocated_bytes(self) -> int:
         return sum(self.components.values())
 
-    def verdict(self, capacity_bytes: int) -> str:
+    def verdict(self, capacity_bytes: int) -> Verdict | None:
         """`capacity_bytes` is the GPU's total memory as NVML gives it."""
-        if self.device_low_bytes > capacity_bytes:
-            return "does_not_fit"
-        return "fits" if self.device_high_bytes <= capacity_bytes else "tight"
+        return verdict(self.device_low_bytes - capacity_bytes, self.device_high_bytes - capacity_bytes)

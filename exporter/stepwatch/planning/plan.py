@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from stepwatch.jobspec import JobConfig
+from stepwatch.model import peak
 from stepwatch.model.choices import written
 from stepwatch.model.fit import search
 from stepwatch.model.fit.advice import Change, cheapest_changes
@@ -21,7 +22,7 @@ from stepwatch.planning.target import Target
 @dataclass(frozen=True)
 class Fit:
     target: Target
-    verdict: str | None  # None where there is no peak, and model state alone does not rule the GPU out
+    verdict: peak.Verdict | None  # None with no peak, unless model state alone rules the GPU out
     largest_micro_batch: search.Limit | None = None
     fewest_gpus: search.Limit | None = None
     fewest_gpus_for_state: int | None = None  # only where there is no peak
@@ -97,7 +98,7 @@ def _fit(spec: JobSpec, prediction: Prediction, state: int | None, target: Targe
         return Fit(target, None)
     trials = Trials(spec, target.memory_bytes)
     if prediction.peak is None:
-        verdict = "does_not_fit" if state is not None and state > target.memory_bytes else None
+        verdict = peak.verdict((state or 0) - target.memory_bytes, None)
         if _missing_keys(spec) == ("world_size",):
             return Fit(target, verdict, fewest_gpus=search.fewest_gpus(trials))
         at_least = search.fewest_gpus_for_state(spec, target.memory_bytes)
@@ -117,6 +118,6 @@ def _fit(spec: JobSpec, prediction: Prediction, state: int | None, target: Targe
     )
 
 
-def _needs_layouts(spec: JobSpec, verdict: str) -> bool:
+def _needs_layouts(spec: JobSpec, verdict: peak.Verdict | None) -> bool:
     is_split = spec.mesh.is_split or spec.framework == "megatron"
     return spec.world_size > 1 and (is_split or verdict != "fits")

@@ -9,7 +9,7 @@ from stepwatch.model.flop import flop_per_token, token_cost
 from stepwatch.model.job import JobSpec
 from stepwatch.model.memory.planner import CONTEXT_BYTES
 from stepwatch.model.memory.prediction import Prediction
-from stepwatch.model.peak import COMPONENTS, Peak
+from stepwatch.model.peak import COMPONENTS, Peak, verdict
 from stepwatch.model.state import model_state_bytes, vs_ddp_ratio
 from stepwatch.planning.as_json import plan_as_json
 from stepwatch.planning.plan import Fit, Plan
@@ -42,6 +42,7 @@ def answer_of(name: str, outcomes: list[Outcome], target: Target) -> Answer:
     job = JobConfig(name)
     spec = job.resolve(_description(outcomes))
     short_by = max(outcome.short_by_bytes for outcome in outcomes)
+    overdraft = max(outcome.overdraft_bytes for outcome in outcomes) if _is_complete(outcomes) else None
     peak = Peak(
         phase=highest.peak_phase,
         moment=place_of(highest.peak_stack),
@@ -64,7 +65,7 @@ def answer_of(name: str, outcomes: list[Outcome], target: Target) -> Answer:
         flop_per_token=flop_per_token(spec),
         missing_keys=(),
         assumptions=tuple(dict.fromkeys(assumptions)),
-        fit=Fit(target, "does_not_fit" if short_by else _verdict_with_room(outcomes)),
+        fit=Fit(target, verdict(short_by, overdraft)),
     )
     return Answer(
         plan, outcomes, highest, short_by, highest.counted_flop or _flop_per_step(spec, outcomes[0])
@@ -73,12 +74,6 @@ def answer_of(name: str, outcomes: list[Outcome], target: Target) -> Answer:
 
 def _is_complete(outcomes: list[Outcome]) -> bool:
     return all(outcome.has_state_met_backward for outcome in outcomes)
-
-
-def _verdict_with_room(outcomes: list[Outcome]) -> str | None:
-    if not _is_complete(outcomes):
-        return None
-    return "tight" if any(outcome.is_tight for outcome in outcomes) else "fits"
 
 
 def _nccl_assumption(nccl: NcclAllowance) -> list[str]:

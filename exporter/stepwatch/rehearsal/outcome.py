@@ -35,7 +35,7 @@ class Outcome(Struct):
     peak_reserved_bytes: int
     setup_peak_bytes: int
     nccl: NcclAllowance
-    is_tight: bool  # it needed part of what was held back for CUDA and NCCL
+    overdraft_bytes: int  # how much it needed of what was held back for CUDA and NCCL
     short_by_bytes: int
     has_state_met_backward: bool
     allocator_retries: int

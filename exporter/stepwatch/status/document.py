@@ -108,6 +108,7 @@ class Rank(Struct, frozen=True, kw_only=True):
     phase_seconds: dict[str, float]
     time: Time
     memory: Memory
+    figures: dict[str, float] = {}  # of its steps, by the names of their series
     bus_bandwidth_bytes_per_second: dict[str, float]
 
 

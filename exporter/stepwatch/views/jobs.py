@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from stepwatch.jobspec import JOB_KEYS
 from stepwatch.status.document import Job, Rank
 from stepwatch.views import words
+from stepwatch.wire.fields import PUBLISHED
 
 MAX_RANKS = 128
 MAX_FAILURES = 4
@@ -204,6 +205,15 @@ def memory_line(job: Job) -> str:
             words.size(most_memory(job, "least_peak_bytes") if peak is None else None),
         ),
         ("capacity {}", words.size(capacity(job))),
+    )
+
+
+def figures_line(job: Job) -> str:
+    """Each field that has a label, on the rank where it is highest."""
+    return ", ".join(
+        f"{each.label} {words.number(max(values))}"
+        for each in PUBLISHED
+        if each.label and (values := [r.figures[each.series] for r in job.ranks if each.series in r.figures])
     )
 
 

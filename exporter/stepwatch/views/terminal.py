@@ -121,6 +121,7 @@ def job_parts(
         (phases and f"a step: {phases}", ""),
         (lost and f"time lost: {lost}", ""),
         (jobs.memory_line(job), ""),
+        (jobs.figures_line(job), ""),
         (jobs.rehearsal_note(job), "yellow"),
     )
     yield from (_indented(plain(line, style)) for line, style in lines if line)

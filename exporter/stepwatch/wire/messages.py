@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Meta, Struct, structs
 
 from stepwatch.model import GpuTelemetrySample
-from stepwatch.wire import limits
+from stepwatch.wire import fields, limits
 
 MAX_COUNT = 2**53
 Label = Annotated[str, Meta(min_length=1, max_length=limits.MAX_LABEL_LENGTH)]
@@ -46,37 +46,23 @@ class Collective(Struct, gc=False):
     group_size: Size | None = None
 
 
-class Memory(Struct, gc=False):
-    allocated: Amount | None = None
-    peak_allocated: Amount | None = None
-    least_peak: Amount | None = None  # a lower bound, sent while the peak is unknown
-    setup_peak: Amount | None = None
-    reserved: Amount | None = None
-    retries: Count | None = None
-    out_of_memory: Count | None = None
-    capacity: Amount | None = None
-    failed_request: Amount | None = None  # these three are of the last allocation that failed
-    allocated_at_failure: Amount | None = None
-    reserved_at_failure: Amount | None = None
+def _struct_of(name: str, table: tuple[fields.Field, ...]) -> Any:
+    kinds = {"count": Count, "amount": Amount, "seconds": Seconds, "number": float}
+    optional: list[Any] = [(field.name, kinds[field.kind] | None, None) for field in table]
+    return msgspec.defstruct(name, optional, module=__name__, kw_only=True, gc=False)
 
 
-class Efficiency(Struct, gc=False):
-    memory: float | None = None
-    parameter_update: float | None = None
+_Figures: Any = _struct_of("_Figures", fields.STEP)
+Memory: Any = _struct_of("Memory", fields.MEMORY)
+Efficiency: Any = _struct_of("Efficiency", fields.EFFICIENCY)
 
 
-class Record(Struct, kw_only=True, gc=False):
+class Record(_Figures, Struct, kw_only=True, gc=False):  # type: ignore[misc]
     """Sums over some steps. In a hello's totals every key is optional."""
 
     seconds: Seconds = 0.0
     step: Count | None = None
     steps: Count = 0
-    tokens: Amount | None = None
-    positions: Amount | None = None  # in place of tokens, on a stage that is fed activations
-    token_pairs: Amount | None = None  # the sum over rows of length squared
-    samples: Amount | None = None
-    skipped: Count | None = None
-    not_finite: Count | None = None  # steps with a loss that was NaN or infinite
     phases: dict[Label, Seconds] | None = None
     collectives: list[Collective] | None = None
     memory: Memory | None = None

@@ -1,7 +1,10 @@
 """Metrics about each rank."""
 
+from operator import methodcaller
+
 from stepwatch.daemon.metrics.family import Family, Labels, Scope
 from stepwatch.engine.snapshot import JobView, RankView, Snapshot
+from stepwatch.wire.fields import PUBLISHED
 
 
 def _by_operation(rank: RankView, key: str) -> dict[str, float]:
@@ -50,17 +53,7 @@ RANKS = Scope[RankView](
     (
         Family("rank_up", "1 while the rank is connected.", lambda r: r.status == "running"),
         Family("steps_total", "Optimizer steps, skipped updates included.", lambda r: r.lifetime.steps),
-        Family(
-            "skipped_updates_total",
-            "Steps whose update was not applied, as after an fp16 overflow.",
-            lambda r: r.lifetime.counts.get("skipped"),
-        ),
-        Family(
-            "tokens_total",
-            "Tokens put through the model, padding included. Several ranks may count the same ones.",
-            lambda r: r.lifetime.counts.get("tokens"),
-        ),
-        Family("samples_total", "Samples put through the model.", lambda r: r.lifetime.counts.get("samples")),
+        *(Family(field.series, field.help, methodcaller("figure", field)) for field in PUBLISHED),
         Family(
             "phase_seconds_total",
             "Step time by phase. The phases are disjoint, and with other they make up the whole.",
@@ -91,37 +84,9 @@ RANKS = Scope[RankView](
             ("op",),
         ),
         Family(
-            "memory_allocated_bytes", "Tensor memory at the last report.", lambda r: r.memory.get("allocated")
-        ),
-        Family(
-            "memory_peak_allocated_bytes",
-            "Highest tensor memory that the rank reported in the window.",
-            lambda r: r.memory.get("peak_allocated"),
-        ),
-        Family(
-            "memory_setup_peak_bytes",
-            "Highest tensor memory before the first step. It hides a lower peak in training.",
-            lambda r: r.memory.get("setup_peak"),
-        ),
-        Family(
-            "memory_reserved_bytes",
-            "Most memory that the rank's allocator held in the window.",
-            lambda r: r.memory.get("reserved"),
-        ),
-        Family(
             "memory_prediction_ratio",
             "The rank's peak tensor memory over the predicted peak. Above 1, it uses more than predicted.",
             lambda r: r.memory_prediction_ratio,
-        ),
-        Family(
-            "memory_allocator_retries_total",
-            "Times that the allocator had to empty its cache to serve a request.",
-            lambda r: r.lifetime.counts.get("retries"),
-        ),
-        Family(
-            "out_of_memory_errors_total",
-            "Allocations that failed.",
-            lambda r: r.lifetime.counts.get("out_of_memory"),
         ),
         Family(
             "host_memory_bytes",

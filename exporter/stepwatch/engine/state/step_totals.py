@@ -2,9 +2,11 @@
 
 import functools
 from collections.abc import Iterable
+from typing import Any
 
 from stepwatch.model.collectives import bus_factor
-from stepwatch.wire.messages import Memory, Record
+from stepwatch.wire.fields import EFFICIENCY, MEMORY, STEP
+from stepwatch.wire.messages import Record
 
 _bus_factor = functools.lru_cache(maxsize=256)(bus_factor)
 COMPUTE_PHASES = ("forward", "backward", "optimizer", "graph")
@@ -22,11 +24,11 @@ class StepTotals:
     def __init__(self) -> None:
         self.steps = 0
         self.seconds = 0.0
-        self.counts: dict[str, float] = {}  # TOKEN_COUNTS, samples, skipped, retries, out_of_memory
+        self.counts: dict[str, float] = {}  # fields that sum; those that peak, and the latest, are below
         self.phases: dict[str, float] = {}
         self.operations: dict[str, dict[str, float]] = {}  # bytes, seconds, bus_bytes, bus_seconds
-        self.peaks: dict[str, float] = {}  # peak_allocated, least_peak, setup_peak, reserved
-        self.latest: dict[str, float] = {}  # allocated, capacity, memory_efficiency, parameter_efficiency
+        self.peaks: dict[str, float] = {}
+        self.latest: dict[str, float] = {}
 
     @classmethod
     def of(cls, tallies: Iterable["StepTotals"]) -> "StepTotals":
@@ -44,7 +46,8 @@ class StepTotals:
         for op, sums in later.operations.items():
             _add(self.operations.setdefault(op, {}), sums)
         for key, value in later.peaks.items():
-            self._raise_peak(key, value)
+            if key not in self.peaks or value > self.peaks[key]:
+                self.peaks[key] = value
         self.latest.update(later.latest)
 
     def without(self, first: "StepTotals") -> "StepTotals":
@@ -86,12 +89,11 @@ class StepTotals:
             if record.token_pairs:
                 counts["token_pairs"] = counts.get("token_pairs", 0) + record.token_pairs
                 counts["paired_tokens"] = counts.get("paired_tokens", 0) + fed
-        if record.samples is not None:
-            counts["samples"] = counts.get("samples", 0) + record.samples
-        if record.skipped is not None:
-            counts["skipped"] = counts.get("skipped", 0) + record.skipped
+        _add_fields(record, counts, self.peaks, self.latest)
         if record.phases:
-            _add(self.phases, record.phases)
+            phases = self.phases
+            for phase, spent in record.phases.items():
+                phases[phase] = phases.get(phase, 0) + spent
         for collective in record.collectives or ():
             sums = self.operations.get(collective.op) or self.operations.setdefault(collective.op, {})
             size, seconds = collective.bytes, collective.seconds
@@ -102,36 +104,30 @@ class StepTotals:
                 if size and seconds and (factor := _bus_factor(collective.op, collective.group_size)):
                     sums["bus_bytes"] = sums.get("bus_bytes", 0) + size * factor
                     sums["bus_seconds"] = sums.get("bus_seconds", 0) + seconds
-        if record.memory:
-            self._add_memory(record.memory)
-        if record.efficiency:
-            if record.efficiency.memory is not None:
-                self.latest["memory_efficiency"] = record.efficiency.memory
-            if record.efficiency.parameter_update is not None:
-                self.latest["parameter_efficiency"] = record.efficiency.parameter_update
 
-    def _add_memory(self, memory: Memory) -> None:
-        if memory.allocated is not None:
-            self.latest["allocated"] = memory.allocated
-        if memory.capacity is not None:
-            self.latest["capacity"] = memory.capacity
-        peaks = self.peaks
-        if memory.peak_allocated is not None and memory.peak_allocated > peaks.get("peak_allocated", -1):
-            peaks["peak_allocated"] = memory.peak_allocated
-        if memory.reserved is not None and memory.reserved > peaks.get("reserved", -1):
-            peaks["reserved"] = memory.reserved
-        if memory.least_peak is not None:
-            self._raise_peak("least_peak", memory.least_peak)
-        if memory.setup_peak is not None:
-            self._raise_peak("setup_peak", memory.setup_peak)
-        if memory.retries is not None:
-            self.counts["retries"] = self.counts.get("retries", 0) + memory.retries
-        if memory.out_of_memory is not None:
-            self.counts["out_of_memory"] = self.counts.get("out_of_memory", 0) + memory.out_of_memory
 
-    def _raise_peak(self, key: str, value: float) -> None:
-        if value > self.peaks.get(key, -1):
-            self.peaks[key] = value
+_MERGES = {
+    "sum": "counts[{key!r}] = counts.get({key!r}, 0) + value",
+    "peak": "if {key!r} not in peaks or value > peaks[{key!r}]: peaks[{key!r}] = value",
+    "latest": "latest[{key!r}] = value",
+}
+
+
+def _compile_table() -> Any:
+    """Writes the loop over the fields out, as dataclasses do, because it runs twice for every record."""
+    source = "def add(record, counts, peaks, latest):"
+    for part, table in (("record", STEP), ("record.memory", MEMORY), ("record.efficiency", EFFICIENCY)):
+        source += f"\n if part := {part}:"
+        for field in (field for field in table if field.name not in TOKEN_COUNTS):
+            key = f"{field.name}_efficiency" if table is EFFICIENCY else field.name
+            source += f"\n  if (value := part.{field.name}) is not None:"
+            source += "\n   " + _MERGES[field.merge].format(key=key)
+    names: dict[str, Any] = {}
+    exec(source, names)
+    return names["add"]
+
+
+_add_fields = _compile_table()
 
 
 def _less(sums: dict[str, float], first: dict[str, float]) -> dict[str, float]:

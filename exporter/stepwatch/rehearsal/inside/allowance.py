@@ -19,8 +19,7 @@ class Allowance:
         self._least_for_nccl: int = settings["nccl_bytes"]
         self._standin = ctypes.CDLL("libcuda.so.1")
         self._standin.standin_count.restype = ctypes.c_long
-        self._nccl = self._short_by = 0
-        self._is_tight = False
+        self._nccl = self._short_by = self._overdraft = 0
         self._hold_back(0)
 
     def join_world(self, size: int) -> None:
@@ -41,7 +40,7 @@ class Allowance:
     def figures(self) -> dict[str, object]:
         return {
             "nccl": {"bytes": self._nccl, **{name: self._count(name) for name in ("communicators", "peers")}},
-            "is_tight": self._is_tight,
+            "overdraft_bytes": self._overdraft,
             "short_by_bytes": self._short_by,
         }
 
@@ -55,6 +54,6 @@ class Allowance:
 
     def _note(self, overdraft: int) -> None:
         """A job is short only of what it would lack if CUDA took its least, and NCCL nothing."""
-        self._is_tight |= overdraft > 0
-        doubtful = self._most_context - self._least_context + self._nccl
-        self._short_by = max(self._short_by, overdraft - doubtful)
+        self._overdraft = max(self._overdraft, overdraft)
+        uncertain = self._most_context - self._least_context + self._nccl
+        self._short_by = max(self._short_by, overdraft - uncertain)

@@ -1,0 +1,78 @@
+"""Each figure of a step, once, for the record, the messages, the totals, Prometheus and the report."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+
+class Field(NamedTuple):
+    name: str
+    merge: Literal["sum", "peak", "latest"]  # over several steps
+    kind: Literal["count", "amount", "seconds", "number"]  # which sets its limit; a number has none
+    series: str = ""  # its name in Prometheus, and in a rank's `figures`
+    help: str = ""
+    label: str = ""  # with one, a report's text and page show it too
+
+
+STEP = (
+    Field(
+        "tokens",
+        "sum",
+        "amount",
+        "tokens_total",
+        "Tokens put through the model, padding included. Several ranks may count the same ones.",
+    ),
+    Field("positions", "sum", "amount"),  # in place of tokens, on a stage that is fed activations
+    Field("token_pairs", "sum", "amount"),  # the sum over rows of length squared
+    Field("samples", "sum", "amount", "samples_total", "Samples put through the model."),
+    Field(
+        "skipped",
+        "sum",
+        "count",
+        "skipped_updates_total",
+        "Steps whose update was not applied, as after an fp16 overflow.",
+    ),
+    Field("not_finite", "sum", "count"),  # steps with a loss that was NaN or infinite
+)
+
+MEMORY = (
+    Field("allocated", "latest", "amount", "memory_allocated_bytes", "Tensor memory at the last report."),
+    Field(
+        "peak_allocated",
+        "peak",
+        "amount",
+        "memory_peak_allocated_bytes",
+        "Highest tensor memory that the rank reported in the window.",
+    ),
+    Field("least_peak", "peak", "amount"),  # a lower bound, sent while the peak is unknown
+    Field(
+        "setup_peak",
+        "peak",
+        "amount",
+        "memory_setup_peak_bytes",
+        "Highest tensor memory before the first step. It hides a lower peak in training.",
+    ),
+    Field(
+        "reserved",
+        "peak",
+        "amount",
+        "memory_reserved_bytes",
+        "Most memory that the rank's allocator held in the window.",
+    ),
+    Field(
+        "retries",
+        "sum",
+        "count",
+        "memory_allocator_retries_total",
+        "Times that the allocator had to empty its cache to serve a request.",
+    ),
+    Field("out_of_memory", "sum", "count", "out_of_memory_errors_total", "Allocations that failed."),
+    Field("capacity", "latest", "amount"),
+    Field("failed_request", "latest", "amount"),  # these three are of the last allocation that failed
+    Field("allocated_at_failure", "latest", "amount"),
+    Field("reserved_at_failure", "latest", "amount"),
+)
+
+EFFICIENCY = (Field("memory", "latest", "number"), Field("parameter_update", "latest", "number"))
+
+PUBLISHED = tuple(field for field in (*STEP, *MEMORY) if field.series)
