@@ -1,4 +1,4 @@
-"""The README and docs/ point only at things that exist."""
+"""The manual points only at things that exist, and so does whatever points at the manual."""
 
 import re
 
@@ -8,6 +8,7 @@ from stepwatch.daemon.metrics.exposition import SCOPES
 from tests.support.programs import ROOT
 
 README = ROOT / "README.md"
+CHANGELOG = ROOT / "CHANGELOG.md"
 PAGES = sorted((ROOT / "docs").glob("*.md"))
 DECLARED = {scope.prefix + family.name for scope in SCOPES for family in scope.families}
 
@@ -30,7 +31,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
-@each_page
+@pytest.mark.parametrize("page", [README, CHANGELOG, *PAGES], ids=lambda page: page.name)
 def test_links_and_anchors_resolve(page):
     assert [
         (file, anchor)
@@ -46,5 +47,24 @@ def test_named_metrics_are_declared(page):
     assert set(named) - DECLARED == set()
 
 
-def test_the_readme_leads_to_every_page():
-    assert {page.resolve() for page in PAGES} - {file for file, _ in links(README)} == set()
+def test_every_page_is_within_two_links_of_the_readme():
+    listed = {file for file, _ in links(README) if file.suffix == ".md"}
+    linked = {file for page in listed for file, _ in links(page)}
+    assert {page.resolve() for page in PAGES} - listed - linked == set()
+
+
+def test_the_pages_that_code_and_examples_name_exist():
+    folders = ("benchmarks", "examples", "exporter", "grafana", "helm", "prometheus", "systemd")
+    files = [file for folder in folders for file in (ROOT / folder).rglob("*") if file.is_file()]
+    named = {
+        found
+        for file in files
+        if file.suffix != ".pyc"
+        for found in re.findall(r"(docs/[\w-]+\.md)#?([\w-]*)", file.read_text(errors="replace"))
+    }
+    assert named
+    assert [
+        (page, anchor)
+        for page, anchor in named
+        if not (ROOT / page).exists() or (anchor and anchor not in anchors(ROOT / page))
+    ] == []

@@ -67,7 +67,7 @@ def stepwatch(folder, monkeypatch):
     shutil.copy(ROOT / "tests/jobspec/samples/rehearsal-1.json", "train.json")
     (folder / "full_sft.yaml").write_text(RECIPE)
     (folder / "qlora.yaml").write_text(f"{RECIPE}adapter: qlora\nlora_r: 8\nload_in_4bit: true\n")
-    for run in ("train-20261225-204812-ab12", "OTHER"):
+    for run in ("train-20261225-204812-ab12", "OTHER", "slow", "fixed"):
         shutil.copytree(ROOT / "tests/report/samples/version-1", folder / "runs" / run)
 
     def run(*words):

@@ -1,4 +1,4 @@
-"""Prints the table in docs/findings.md. Exits 1 if a target is missed."""
+"""Prints the table in docs/accuracy.md. Exits 1 if a target is missed."""
 
 import argparse
 import sys

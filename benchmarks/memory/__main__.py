@@ -13,7 +13,7 @@ from tests.support.programs import ROOT
 
 rows = load()
 print(table(rows))
-page = ROOT / "docs/memory-model.md"
+page = ROOT / "docs/accuracy.md"
 page.write_text(re.sub(r"\| jobs \|.*\n(\|.*\n)+", lambda _: table(rows) + "\n", page.read_text()))
 
 figure = Figure(figsize=(9, 4), layout="constrained")
@@ -41,5 +41,4 @@ with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
 ran, failed = rehearsals[: len(jobs)], rehearsals[len(jobs) :]
 summary = f"{rehearsed.table(ran)}\n\n{rehearsed.verdicts(ran, failed)}\n"
 print(summary, "The misses:", *(each for each in ran if not each.is_close), sep="\n")
-page = ROOT / "docs/rehearsal.md"
 page.write_text(re.sub(r"\| rehearsed jobs \|.*\n(\|.*\n)+\n.*\n", lambda _: summary, page.read_text()))

@@ -1,4 +1,4 @@
-# stepwatch, Prometheus and Grafana on one machine. See docs/container.md.
+# stepwatch, Prometheus and Grafana on one machine. See docs/kubernetes.md.
 name: stepwatch
 
 services:

@@ -1,4 +1,4 @@
-# A training job whose image has no stepwatch, for a cluster without admission policies: see docs/injection.md.
+# A training job whose image has no stepwatch, for a cluster without admission policies: see docs/kubernetes.md.
 # It needs the chart's trainerService, and a copy of the token's Secret in its namespace.
 apiVersion: batch/v1
 kind: Job

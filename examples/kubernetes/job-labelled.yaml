@@ -1,4 +1,4 @@
-# A training job that knows nothing of stepwatch but one label. It needs the chart's `injection`: see docs/injection.md.
+# A training job that knows nothing of stepwatch but one label. It needs the chart's `injection`: see docs/kubernetes.md.
 apiVersion: batch/v1
 kind: Job
 metadata:

@@ -207,7 +207,7 @@ def _faulty_gpus() -> Panel:
     rows = with_device("topk(100, group by (instance, gpu, reason) (stepwatch_gpu_fault_info))")
     return listing(
         "Faulty GPUs",
-        "GPUs that should take no job, at most 100 rows. docs/health.md explains each fault.",
+        "GPUs that should take no job, at most 100 rows. docs/gpus.md explains each fault.",
         [NODE_NOW, Label("GPU", "device"), Label("Fault", "reason"), Value(None, "none", rows)],
         sort_by="Node",
     )

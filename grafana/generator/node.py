@@ -196,7 +196,7 @@ def _errors() -> list[Panel]:
     return [
         listing(
             "Faults",
-            "Why a GPU should take no job. docs/health.md explains each fault.",
+            "Why a GPU should take no job. docs/gpus.md explains each fault.",
             [GPU, Label("Fault", "reason"), Value(None, "none", _per_gpu(_reading("fault_info"), "reason"))],
             sort_by="GPU",
         ),

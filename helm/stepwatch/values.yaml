@@ -22,7 +22,7 @@ trainerService:
   port: 10174
   existingSecret: "" # with the key `token`; generated if empty
 
-# An admission policy that adds the client to new pods with the label set to "true" (docs/injection.md).
+# An admission policy that adds the client to new pods with the label set to "true" (docs/kubernetes.md).
 injection:
   enabled: false
   label: stepwatch/watch

@@ -26,7 +26,7 @@ def head_of(sweep, model_type):
 
 
 def test_the_manual_lists_each_known_type():
-    page = (Path(__file__).parents[2] / "docs/models.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/planning.md").read_text()
     assert [name for name in (*FAMILIES, *COMPOSITES) if f"`{name.removesuffix('_text')}`" not in page] == []
 
 

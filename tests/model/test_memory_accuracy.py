@@ -34,4 +34,4 @@ def test_verdicts_on_an_h100():
 
 
 def test_the_manual_has_the_current_table():
-    assert table(ROWS) in (ROOT / "docs/memory-model.md").read_text(), "run `make accuracy`"
+    assert table(ROWS) in (ROOT / "docs/accuracy.md").read_text(), "run `make accuracy`"

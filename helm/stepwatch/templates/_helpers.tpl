@@ -52,6 +52,6 @@ nodeAffinity:
 {{- end -}}
 {{- end -}}
 {{- end -}}
-{{- $advice := "injection needs MutatingAdmissionPolicy, which this cluster does not serve: see docs/injection.md" -}}
+{{- $advice := "injection needs MutatingAdmissionPolicy, which this cluster does not serve: see docs/kubernetes.md" -}}
 admissionregistration.k8s.io/{{ required $advice $served }}
 {{- end }}

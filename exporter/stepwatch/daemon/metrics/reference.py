@@ -14,7 +14,7 @@ _INTRODUCTION = """\
   the window, the memory gauges show the highest figures of the attempt.
 - A rank's counters run on through reconnects and restarts. Its series go `forget_after_seconds`
   after it ends.
-- `gpu` is the GPU's UUID, except in the [DCGM series](dcgm.md), where it is the index.
+- `gpu` is the GPU's UUID, except in the [DCGM series](#with-dcgm_compatible), where it is the index.
 - `stage` is a rank's pipeline stage. It is left out with no pipeline, and for a rank that has not said.
 - No label is named `job`, `instance`, `pod` or `namespace`: Prometheus sets those.
 - The daemon's own CPU, memory and open files are the usual process series, under `stepwatch_process_`.
