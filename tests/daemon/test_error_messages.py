@@ -2,6 +2,7 @@ import subprocess
 
 import pytest
 
+from stepwatch.views.causes import told
 from tests.support.daemon import fetch, hello, step
 from tests.support.programs import STEPWATCH
 from tests.support.simulation import Simulation
@@ -38,4 +39,4 @@ def test_the_daemon_gives_an_errors_text_only_when_told_to(make_daemon, is_shown
 def test_a_hidden_text_still_decides_the_advice(message, advice):
     job = Simulation(1).train(10).end(error="RuntimeError", error_message=message).wait(5)
     found = job.findings["rank_lost", 0]
-    assert (advice in found.advice, "hunter2" in repr(found)) == (True, False)
+    assert (advice in told(found).advice, "hunter2" in repr(found)) == (True, False)

@@ -3,6 +3,7 @@ import random
 import pytest
 from pytest import approx
 
+from stepwatch.views.causes import told
 from tests.support.simulation import GB, Simulation
 
 
@@ -115,4 +116,4 @@ def test_nor_does_its_cache_once_the_script_has_reset_the_peak():
 def test_a_lower_bound_can_still_show_a_risk(keys, gpt2):
     job = Simulation(1, jobs=gpt2).train(120, keys=keys)
     assert job.found == {("oom_risk", 0), ("memory_over_prediction", 0)}
-    assert all("or more" in each.evidence for each in job.findings.values())
+    assert all("or more" in told(each).evidence for each in job.findings.values())

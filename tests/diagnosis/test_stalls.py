@@ -3,6 +3,7 @@
 import msgspec
 import pytest
 
+from stepwatch.views.causes import told
 from tests.support.simulation import Simulation, on_ranks
 
 WAITING = {"phase": "backward", "waiting": True}
@@ -26,7 +27,9 @@ def job():
 
 def test_it_shows_within_15_seconds_and_becomes_a_hang(job):
     assert job.wait(11, STUCK).moments == []
-    assert job.wait(4, STUCK).findings["stall", 1].severity == "warning"
+    assert [(f.cause, f.rank, f.severity) for f in job.wait(4, STUCK).node.status().findings] == [
+        ("stall", 1, "warning")
+    ]
     assert job.wait(280, STUCK).found == {("stall", 1)}
     assert job.wait(15, STUCK).moments == [{("stall", 1)}, {("hang", 1)}]
     assert [each.cause for each in job.end(signal="SIGTERM").wait(5).node.status().findings] == ["hang"]
@@ -135,7 +138,7 @@ def test_running_out_of_memory_gives_the_sizes_and_the_cheapest_change(micro_bat
         "reserved_at_failure": 140e9,
     }
     job.links[0].send({"type": "step", "steps": 0, "seconds": 0, "memory": memory})
-    finding = job.end(error="OutOfMemoryError", stack=[LINE]).wait(2).findings["out_of_memory", 0]
+    finding = told(job.end(error="OutOfMemoryError", stack=[LINE]).wait(2).findings["out_of_memory", 0])
     assert "allocation of 20.0 GB" in finding.evidence
     assert "held 135.0 GB, of 140.0 GB reserved. The predicted peak was" in finding.evidence
     assert f"The cheapest change {aim}" in finding.advice

@@ -1,5 +1,4 @@
 import contextlib
-import itertools
 import json
 import os
 import pty
@@ -10,11 +9,9 @@ import sys
 import threading
 import time
 
-import msgspec
 import pytest
 
 from stepwatch.status.fetch import MAX_REPLY_BYTES, FetchError, fetch, parse_url
-from tests.support import documents
 from tests.support.daemon import hello, step
 from tests.support.ports import free_port
 from tests.support.programs import STEPWATCH
@@ -95,21 +92,6 @@ def test_job_leaves_out_the_other_jobs_and_their_findings(make_daemon):
         done = status("--url", daemon.url, "--job", "mien", *more)
         assert (done.returncode, done.stdout) == (1, "")
         assert 'no job named "mien"; it has mine, theirs' in done.stderr
-
-
-def test_it_reads_a_daemon_from_before_jobs_had_a_start_and_an_end():
-    old = msgspec.to_builtins(documents.status(documents.job(), findings=[documents.finding()]))
-    for part, keys in (
-        (old["findings"], "active started ended episodes"),
-        (old["jobs"], "description started ended duration_seconds scores_cover"),
-        (old["jobs"][0]["ranks"], "host pid exit_code signal"),
-    ):
-        for entry, key in itertools.product(part, keys.split()):
-            del entry[key]
-    with answering([OK, json.dumps(old).encode()]) as url:
-        shown = status("--url", url, "--job", "llama").stdout
-    assert shown.startswith("WARNING straggler on rank 1 of llama, for 2 min")
-    assert "MFU 41.0%" in shown
 
 
 def test_watch_redraws_a_terminal_outlasts_the_daemon_and_stops_on_ctrl_c(daemon):

@@ -1,6 +1,7 @@
 """Made-up documents, so that a view can be shown any state without running a job."""
 
 from stepwatch.status.document import Daemon, Finding, Job, Memory, Prediction, Rank, Scores, Status, Time
+from stepwatch.status.health import NodeHealth
 from stepwatch.status.report import History, Report, Run
 
 START = 1_750_000_000.0  # 2025-06-15 15:06:40 UTC
@@ -48,6 +49,7 @@ def job(name="llama", ranks=None, predicted=40 * GB, **keys):
     ranks = [rank(0), rank(1)] if ranks is None else ranks
     usual = {
         "state": "finished",
+        "owner": {},
         "world_size": len(ranks),
         "description": {"precision": "bf16", "micro_batch_size": 2, "shard_size": None},
         "started": START,
@@ -70,6 +72,9 @@ def finding(cause="straggler", rank=1, episodes=((150, 300),), **keys):
         "advice": "Take its stack with `py-spy dump`.",
         "held_seconds": sum(end - start for start, end in episodes),
         "seconds_left": None,
+        "follows_another": False,
+        "stack": None,
+        "stacks": [],
         "active": False,
         "started": START + episodes[0][0],
         "ended": START + episodes[-1][1],
@@ -121,7 +126,8 @@ def status(*jobs, findings=()):
         config_reload_succeeded=True,
         messages_rejected={},
     )
-    return Status(findings=list(findings), jobs=list(jobs), gpus=[], daemon=daemon)
+    health = NodeHealth(state="unknown", reason="NVML has not been read")
+    return Status(findings=list(findings), jobs=list(jobs), gpus=[], daemon=daemon, health=health)
 
 
 def hostile_report(text):

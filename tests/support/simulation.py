@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from stepwatch.devices.reading import DeviceSnapshot, GpuIdentity, GpuReading
 from stepwatch.model import GpuTelemetrySample
+from stepwatch.views.causes import told
 from tests.support.daemon import hello, step
 from tests.support.node import Node
 
@@ -108,7 +109,7 @@ class Simulation:
         return {(cause, rank) for rank in self.here}
 
     def evidence(self, cause, rank):
-        return self.findings[cause, rank].evidence
+        return told(self.findings[cause, rank]).evidence
 
     def value(self, name, rank=0, **labels):
         return self.node.scrape().value(name, rank=rank, **labels)

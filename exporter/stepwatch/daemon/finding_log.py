@@ -3,7 +3,9 @@
 import logging
 from collections.abc import Iterable
 
-from stepwatch.engine.diagnosis.finding import Cause, Finding
+from stepwatch.engine.causes import Cause
+from stepwatch.engine.diagnosis.finding import Finding
+from stepwatch.views.causes import told
 from stepwatch.views.words import duration
 
 log = logging.getLogger(__name__)
@@ -22,7 +24,7 @@ class FindingLog:
         for job, rank, finding in findings:
             key = job, rank, finding.cause
             if key not in self._active and (finding.is_active or key not in self._past):
-                log.warning("job %r rank %d: %s found: %.1200r", *key, finding.evidence)
+                log.warning("job %r rank %d: %s found: %.1200r", *key, told(finding).evidence)
                 if finding.stack:
                     frames = (
                         f"{each.file}:{each.line} in {each.function}" for each in reversed(finding.stack)

@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from msgspec import structs
 
 from stepwatch.engine.snapshot import JobView, RankView, Summary
-from stepwatch.engine.state.time_ledger import Totals
 from stepwatch.jobspec import JOB_KEYS
 from stepwatch.model.job import JobSpec
 from stepwatch.status import document
@@ -115,7 +114,7 @@ def _state(rank: RankView) -> str:
 
 def _rank(rank: RankView) -> document.Rank:
     rates, totals, steps = rank.rates, rank.totals, rank.recent.steps
-    mfu = finite(rates.mfu)
+    mfu, (productive, lost) = finite(rates.mfu), totals.corrected()
     phases = rank.recent.phases_with_other() if steps else {}
     return document.Rank(
         rank=rank.number,
@@ -146,10 +145,7 @@ def _rank(rank: RankView) -> document.Rank:
         ),
         phase_seconds={phase: seconds / steps for phase, seconds in phases.items()},
         time=document.Time(
-            wall_seconds=totals.wall_seconds,
-            productive_seconds=totals.productive_seconds
-            and totals.productive_seconds - totals.early_not_learning_seconds,
-            lost_seconds=_lost_seconds(totals),
+            wall_seconds=totals.wall_seconds, productive_seconds=productive, lost_seconds=lost
         ),
         memory=document.Memory(
             allocated_bytes=rank.gauges.get("allocated"),
@@ -165,17 +161,6 @@ def _rank(rank: RankView) -> document.Rank:
         },
         bus_bandwidth_bytes_per_second={op: b for op, b in rank.bus_bandwidth.items() if math.isfinite(b)},
     )
-
-
-def _lost_seconds(totals: Totals) -> dict[str, float]:
-    lost = dict(totals.lost_seconds)
-    for cause, seconds in totals.early_seconds.items():
-        if early := min(seconds, lost.get("communication", 0.0)):
-            lost["communication"] -= early
-            lost[cause] = lost.get(cause, 0.0) + early
-    if totals.early_not_learning_seconds:
-        lost["not_learning"] = lost.get("not_learning", 0.0) + totals.early_not_learning_seconds
-    return lost
 
 
 def _device(rank: RankView) -> document.Device | None:

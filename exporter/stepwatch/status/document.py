@@ -32,13 +32,13 @@ class Finding(Struct, frozen=True, kw_only=True):
     advice: str
     held_seconds: float
     seconds_left: float | None
-    follows_another: bool = False
-    active: bool = True  # False once it no longer holds. A lost rank is lost until it is forgotten.
-    started: float | None = None  # Unix time, as are the next two
-    ended: float | None = None  # None while it is active
-    episodes: list[tuple[float, float]] = []  # when it held; the closest are joined when there are many
-    stack: list[Frame] | None = None  # the innermost last
-    stacks: list[StackGroup] = []  # of a stuck job, on the first of its findings. The culprit's come first.
+    follows_another: bool
+    active: bool  # False once it no longer holds. A lost rank is lost until it is forgotten.
+    started: float  # Unix time, as are the next two
+    ended: float | None  # None while it is active
+    episodes: list[tuple[float, float]]  # when it held; the closest are joined when there are many
+    stack: list[Frame] | None  # the innermost last
+    stacks: list[StackGroup]  # of a stuck job, on the first of its findings. The culprit's come first.
 
 
 class Scores(Struct, frozen=True, kw_only=True):
@@ -66,9 +66,9 @@ class Memory(Struct, frozen=True, kw_only=True):
     peak_allocated_bytes: float | None
     reserved_bytes: float | None
     prediction_ratio: float | None
-    least_peak_bytes: float | None = None
-    setup_peak_bytes: float | None = None
-    capacity_bytes: float | None = None
+    least_peak_bytes: float | None
+    setup_peak_bytes: float | None
+    capacity_bytes: float | None
 
 
 class Prediction(Struct, frozen=True, kw_only=True):
@@ -89,16 +89,16 @@ class Device(Struct, frozen=True, kw_only=True):
 class Rank(Struct, frozen=True, kw_only=True):
     rank: int
     state: str  # running, stalled, idle, suspended, finished, terminated or lost
-    host: str | None = None
-    pid: int | None = None
-    coordinates: dict[str, int] | None = None  # by axis: data, tensor, pipeline, context and expert
+    host: str | None
+    pid: int | None
+    coordinates: dict[str, int] | None  # by axis: data, tensor, pipeline, context and expert
     phase: str | None
     waiting: bool | None
     error: str | None
-    error_message: str | None = None
-    exit_code: int | None = None
-    signal: str | None = None
-    device: Device | None = None
+    error_message: str | None
+    exit_code: int | None
+    signal: str | None
+    device: Device | None
     gpu: str | None
     steps: int
     step_number: int | None
@@ -114,14 +114,14 @@ class Rank(Struct, frozen=True, kw_only=True):
 
 class Job(Struct, frozen=True, kw_only=True):
     name: str
-    owner: dict[str, str] = {}  # under a scheduler: slurm_job, user, account, namespace and workload
+    owner: dict[str, str]  # under a scheduler: slurm_job, user, account, namespace and workload
     state: str
     world_size: int | None
-    description: dict[str, str | int | float | bool | None] = {}  # every job key, resolved
-    started: float | None = None  # Unix time
-    ended: float | None = None  # None while any rank is connected
-    duration_seconds: float | None = None
-    scores_cover: str = "window"  # or "run": its steady steps
+    description: dict[str, str | int | float | bool | None]  # every job key, resolved
+    started: float | None  # Unix time
+    ended: float | None  # None while any rank is connected
+    duration_seconds: float | None
+    scores_cover: str  # "window", or "run": its steady steps
     scores: Scores
     time: Time
     prediction: Prediction
@@ -146,9 +146,9 @@ class Gpu(Struct, frozen=True, kw_only=True):
     bandwidth_bytes_per_second: dict[str, dict[str, float]]
     throttle_reasons: list[str] | None
     xid_errors: dict[str, int]
-    recovery_action: str | None = None
-    nvlink_errors: dict[str, int] = {}
-    faults: dict[str, str] = {}  # why it should take no job, by reason
+    recovery_action: str | None
+    nvlink_errors: dict[str, int]
+    faults: dict[str, str]  # why it should take no job, by reason
 
 
 class Daemon(Struct, frozen=True, kw_only=True):
@@ -166,4 +166,4 @@ class Status(Struct, frozen=True, kw_only=True):
     jobs: list[Job]
     gpus: list[Gpu]
     daemon: Daemon
-    health: NodeHealth | None = None
+    health: NodeHealth

@@ -49,13 +49,13 @@ class FindingGroup:
 
     @property
     def timing(self) -> str:
-        starts = [finding.started for finding in self.findings if finding.started is not None]
-        if not self.is_past or not starts:
+        if not self.is_past:
             return self.held
+        start = min(finding.started for finding in self.findings)
         ends = [finding.ended for finding in self.findings if finding.ended is not None]
         if not self.held:
-            return f"at {words.moment(min(starts))}"
-        return f"{self.held}, {words.period(min(starts), max(ends, default=None))}"
+            return f"at {words.moment(start)}"
+        return f"{self.held}, {words.period(start, max(ends, default=None))}"
 
     @property
     def stacks(self) -> list[ShownStack]:

@@ -9,8 +9,6 @@ from stepwatch.views import words
 from stepwatch.wire.fields import PUBLISHED
 
 MAX_RANKS = 128
-MAX_FAILURES = 4
-MAX_ERROR_LENGTH = 160
 LEAST_IDLE_SECONDS = 3.0  # a few heartbeats
 LEAST_SHARE = 0.001  # of the time, for a phase or a cause to be worth a mention
 PHASE_ORDER = (
@@ -90,7 +88,7 @@ def size(job: Job) -> str:
 
 
 def lifetime(job: Job) -> str:
-    """Empty when the daemon is too old to say."""
+    """Empty until a rank has connected."""
     if job.started is None:
         return ""
     length = words.age(job.duration_seconds)
@@ -256,24 +254,3 @@ def rank_note(rank: Rank, job: Job) -> str:
     if rank.device and rank.device.busy and rank.device.phase:
         return f"GPU {'stalled' if rank.state == 'stalled' else 'still'} in {rank.device.phase}{how_long}"
     return f"{stopped}{where}{how_long}"
-
-
-def failure(rank: Rank) -> str:
-    """In one line. Its finding has all of the message."""
-    if rank.signal:
-        return f"was killed by {rank.signal}"
-    if rank.error in (None, "SystemExit") and rank.exit_code and not rank.error_message:
-        return f"failed with exit code {rank.exit_code}"
-    message = (rank.error_message or "").strip().partition("\n")[0]
-    return ": ".join(filter(None, ("failed", rank.error, words.clipped(message, MAX_ERROR_LENGTH))))
-
-
-def failures(job: Job) -> list[str]:
-    """Ranks that failed in the same words share a line."""
-    ranks: dict[str, list[int]] = {}
-    for rank in filter(has_failed, job.ranks):
-        ranks.setdefault(failure(rank), []).append(rank.rank)
-    lines = [f"{words.rank_list(numbers).capitalize()} {how}" for how, numbers in ranks.items()]
-    if left_out := lines[MAX_FAILURES:]:
-        return [*lines[:MAX_FAILURES], f"And {words.counted(len(left_out), 'more error')}; the JSON has all."]
-    return lines

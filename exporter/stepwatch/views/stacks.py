@@ -4,7 +4,9 @@ from typing import NamedTuple
 
 from stepwatch.status.document import Finding, Frame, StackGroup
 from stepwatch.views import words
-from stepwatch.wire.frames import origin_of, short_path
+from stepwatch.wire import messages
+from stepwatch.wire.frames import LIBRARY, OWN, origin_of, short_path
+from stepwatch.wire.messages import site_in
 
 MOST_OWN_FRAMES = 6
 
@@ -42,3 +44,24 @@ def _shown(title: str, stack: list[Frame]) -> ShownStack:
 
 def _line(frame: Frame) -> str:
     return f"{short_path(frame.file)}:{frame.line} in {frame.function}"
+
+
+def at(site: messages.Frame | None) -> str:
+    return f" at {short_path(site.file)}:{site.line}" if site else ""
+
+
+def where(stack: messages.Stack) -> str:
+    return f", in {function(stack)}" if stack else ""
+
+
+def function(stack: messages.Stack) -> str:
+    """The script's own, and the library's that it has called, which may say more."""
+    site = site_in(stack)
+    name = "the script" if site.function == "<module>" else site.function
+    inside = [
+        frame for frame in stack[len(stack) - stack[::-1].index(site) :] if origin_of(frame.file) == LIBRARY
+    ]
+    more = (
+        f" (inside {inside[-1].function}{at(inside[-1])})" if inside and origin_of(site.file) == OWN else ""
+    )
+    return f"{name}{at(site)}{more}"

@@ -4,11 +4,13 @@ import math
 
 from stepwatch.devices.faults import faults_of
 from stepwatch.devices.reading import DeviceSnapshot, GpuReading
+from stepwatch.engine.causes import CAUSES
 from stepwatch.engine.diagnosis.finding import Finding
 from stepwatch.engine.job_status import finite, job_status
 from stepwatch.engine.snapshot import Snapshot
 from stepwatch.status import document
 from stepwatch.version import __version__
+from stepwatch.views.causes import told
 from stepwatch.views.node_health import node_health
 from stepwatch.wire.messages import Stack
 
@@ -40,13 +42,14 @@ def status_of(snapshot: Snapshot) -> document.Status:
 
 
 def _finding(job: str, rank: int, finding: Finding) -> document.Finding:
+    words = told(finding)
     return document.Finding(
         job=job,
         rank=rank,
         cause=finding.cause,
-        severity=finding.severity,
-        evidence=finding.evidence,
-        advice=finding.advice,
+        severity=CAUSES[finding.cause].severity,
+        evidence=words.evidence,
+        advice=words.advice,
         held_seconds=finding.held_seconds,
         seconds_left=finite(finding.seconds_left),
         follows_another=finding.is_follower,
@@ -73,10 +76,10 @@ def _by_urgency(findings: list[document.Finding]) -> list[document.Finding]:
     troubled_since: dict[str, float] = {}
     for each in findings:
         if each.active:
-            troubled_since[each.job] = max(troubled_since.get(each.job, -math.inf), each.started or 0.0)
+            troubled_since[each.job] = max(troubled_since.get(each.job, -math.inf), each.started)
 
     def leads(finding: document.Finding) -> bool:
-        if finding.active or finding.cause not in ("hang", "stall"):
+        if finding.active or not CAUSES[finding.cause].is_stop:
             return finding.active
         return (finding.ended or 0.0) + KILLING_SECONDS >= troubled_since.get(finding.job, math.inf)
 
@@ -84,9 +87,9 @@ def _by_urgency(findings: list[document.Finding]) -> list[document.Finding]:
         findings,
         key=lambda f: (
             not leads(f),
-            f.severity != "critical" and f.cause != "stall",
+            not CAUSES[f.cause].is_urgent,
             f.job,
-            "hang" if f.cause == "stall" else f.cause,
+            CAUSES[f.cause].becomes or f.cause,
             f.follows_another,
             f.rank,
         ),

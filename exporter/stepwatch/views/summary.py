@@ -28,9 +28,9 @@ def why_no_findings(status: Status) -> str:
 def notices(status: Status) -> list[str]:
     """What is wrong, and is no finding because it belongs to no job."""
     found = [
-        f"GPU {gpu_name(gpu)} should take no job: it {' and '.join(faults.values())}."
+        f"GPU {gpu_name(gpu)} should take no job: it {' and '.join(gpu.faults.values())}."
         for gpu in status.gpus
-        if (faults := _faults(gpu))
+        if gpu.faults
     ]
     if not status.daemon.config_reload_succeeded:
         found.append("The last reload of the config failed, so the old one is in force. The log says why.")
@@ -67,17 +67,10 @@ def gpu_traffic(gpu: Gpu) -> str:
 def gpu_notes(gpu: Gpu) -> list[str]:
     """What deserves a look. A healthy card is idle or sits at its power cap, so those are left out."""
     slowed = [f"slowed: {reason}" for reason in gpu.throttle_reasons or () if reason in SEVERE_REASONS]
-    faults = [text for reason, text in _faults(gpu).items() if reason not in ("not_answering", "xid")]
+    faults = [text for reason, text in gpu.faults.items() if reason not in ("not_answering", "xid")]
     xids = [f"XID {xid}" + (f" x{count}" if count > 1 else "") for xid, count in gpu.xid_errors.items()]
     links = [f"NVLink recovery x{count}"] if (count := gpu.nvlink_errors.get("recovery")) else []
     return ([] if gpu.up else ["not answering"]) + faults + slowed + xids + links
-
-
-def _faults(gpu: Gpu) -> dict[str, str]:
-    """An older daemon gives only the recovery action."""
-    if gpu.faults or gpu.recovery_action in (None, "none"):
-        return gpu.faults
-    return {"needs_recovery": f"needs {gpu.recovery_action}"}
 
 
 def why_no_gpus(status: Status) -> str:

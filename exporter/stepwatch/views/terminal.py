@@ -11,7 +11,7 @@ from rich.text import Text
 
 from stepwatch.parsing.errors import printable
 from stepwatch.status.document import Job, Rank, Status
-from stepwatch.views import findings, jobs, summary, words
+from stepwatch.views import failures, findings, jobs, summary, words
 from stepwatch.views.findings import FindingGroup
 
 # Each phase has a letter as well as a colour, so that a bar still reads in a log file.
@@ -129,7 +129,7 @@ def job_parts(
         alarmed = {rank for name, rank, _ in findings.alarms(groups) if name == job.name}
         yield from map(_indented, _ranks(ranks, alarmed, job, width, with_hosts))
         yield from _left_out(len(job.ranks) - len(ranks), "rank")
-    yield from (_indented(plain(words.prose(line))) for line in jobs.failures(job))
+    yield from (_indented(plain(words.prose(line))) for line in failures.of_job(job))
     # Last, as a terminal that is too short for --watch cuts the end off.
     asides = (keys and f"job keys: {keys}", jobs.WHY_COSTS_DIFFER if lost and has_findings else "")
     yield from (_indented(plain(line, "dim")) for line in asides if line)

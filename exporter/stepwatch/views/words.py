@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable
 UNKNOWN = "-"
 MAX_RUNS = 8
 CODE = re.compile(r"`+([^`]+)`+")  # how advice, and many errors, mark a command
+Words = tuple[str, str]  # a finding's evidence and advice
+Span = tuple[float, float]  # from the usual or least figure to the present or greatest
 
 
 def _or_unknown(show: Callable[[float], str]) -> Callable[[float | None], str]:
@@ -116,3 +118,14 @@ def rank_list(numbers: Iterable[int]) -> str:
     text = ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs[:MAX_RUNS])
     more = sum(map(len, runs[MAX_RUNS:]))
     return f"rank{'s' * (len(ordered) > 1)} {text}" + (f" and {more:,} more" if more else "")
+
+
+def few_ranks(numbers: Iterable[int]) -> str:
+    ordered = sorted(numbers)
+    if len(ordered) > 4:
+        return f"{len(ordered)} ranks"
+    return f"rank{'s' if len(ordered) > 1 else ''} {', '.join(map(str, ordered))}"
+
+
+def reasons(names: Iterable[str]) -> str:
+    return ", ".join(sorted(names)).replace("_", " ")

@@ -10,6 +10,7 @@ from msgspec import Meta, Struct, structs
 
 from stepwatch.model import GpuTelemetrySample
 from stepwatch.wire import fields, limits
+from stepwatch.wire.frames import origin_of
 
 MAX_COUNT = 2**53
 Label = Annotated[str, Meta(min_length=1, max_length=limits.MAX_LABEL_LENGTH)]
@@ -338,3 +339,8 @@ def _check_record(record: Record) -> None:
         raise RefusedError("phases_exceed_step", "the phases add up to more than `seconds`")
     if record.skipped and record.skipped > record.steps:
         raise RefusedError("invalid_value", "`skipped` is more than `steps`")
+
+
+def site_in(stack: Stack) -> Frame:
+    """The innermost frame of the script's own or, failing that, of a library's."""
+    return min(reversed(stack), key=lambda frame: origin_of(frame.file))

@@ -52,7 +52,7 @@ PACE = Scope[RankView](
         Family(
             "step_swing_seconds",
             "The standard deviation of its work against its peers'. Only for a job that spans nodes.",
-            lambda r: r.part.swing if r.part else None,
+            lambda r: r.part.work_stddev if r.part else None,
         ),
         Family(
             "step_late_ratio",

@@ -1,17 +1,15 @@
 """Books each rank's wait to the causes that were found."""
 
+from stepwatch.engine.causes import CAUSES
 from stepwatch.engine.diagnosis.facts import JobFacts
 from stepwatch.engine.state.waiting import Blame
-
-_ACCOUNTS = {"uneven_work": "uneven_work", "input_bound": "input", "gc_pauses": "gc"}
 
 
 def blame_waits(job: JobFacts) -> None:
     paces, waits = job.latest_paces, job.waits
     can_compare = all(number in paces for number, facts in job.ranks.items() if facts.rank.peer)
     stragglers = [number for number, facts in job.ranks.items() if "straggler" in facts.found]
-    found = {cause for facts in job.ranks.values() for cause in facts.found}
-    turns = next((account for cause, account in _ACCOUNTS.items() if cause in found & job.in_turn), None)
+    turns = next((row.account for cause, row in CAUSES.items() if cause in job.in_turn), None)
     rest = "straggler" if stragglers else turns
     # What a rank waits although nobody is late.
     if waits and rest and not stragglers:

@@ -5,11 +5,12 @@ are judged too. After it, only the findings that outlast a job are looked for.
 """
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Set
+from dataclasses import dataclass, field, replace
 from weakref import WeakKeyDictionary
 
 from stepwatch.devices.reading import DeviceSnapshot, GpuReading
+from stepwatch.engine.causes import CAUSES, Cause
 from stepwatch.engine.diagnosis.analysis.gpu_histories import GpuHistories
 from stepwatch.engine.diagnosis.analysis.history import History
 from stepwatch.engine.diagnosis.analysis.pace import (
@@ -20,18 +21,18 @@ from stepwatch.engine.diagnosis.analysis.pace import (
     is_measured,
     pace_of,
 )
-from stepwatch.engine.diagnosis.analysis.steady import steady_steps
-from stepwatch.engine.diagnosis.analysis.waits import waits_of
+from stepwatch.engine.diagnosis.analysis.steady import Steady, steady_steps
+from stepwatch.engine.diagnosis.analysis.waits import Waits, waits_of
 from stepwatch.engine.diagnosis.blame import blame_waits, share_failure_to_learn
 from stepwatch.engine.diagnosis.facts import JobFacts, RankFacts
 from stepwatch.engine.diagnosis.failures import Failures
-from stepwatch.engine.diagnosis.finding import CRITICAL, OUTLASTS_ITS_JOB
+from stepwatch.engine.diagnosis.finding import Finding
 from stepwatch.engine.diagnosis.hangs import standstill
 from stepwatch.engine.diagnosis.hangs.suspects import silent_ranks
 from stepwatch.engine.diagnosis.hysteresis import RAISE_AFTER, HeldFindings
 from stepwatch.engine.diagnosis.partial import RankPart, parts_of
 from stepwatch.engine.diagnosis.rules import JOB_RULES, RANK_RULES
-from stepwatch.engine.diagnosis.slow_lines import name_lines
+from stepwatch.engine.diagnosis.slow_lines import with_hot_line
 from stepwatch.engine.state.budget import BLOCKS_A_SLICE
 from stepwatch.engine.state.job import Job
 from stepwatch.engine.state.rank import Moment, Rank
@@ -63,6 +64,21 @@ class RankDiagnosis:
     @property
     def is_stalled(self) -> bool:
         return self.stalled_rounds >= STALLED_ROUNDS
+
+
+class _Found:
+    """What the rules have found in one round. The facts show it to them, for reading only."""
+
+    def __init__(self, ranks: Iterable[Rank]) -> None:
+        self.by_rank: dict[int, dict[Cause, Finding]] = {rank.number: {} for rank in ranks}
+        self.causes: set[Cause] = set()
+        self.in_turn: set[Cause] = set()
+
+    def add(self, number: int, finding: Finding) -> None:
+        self.by_rank[number][finding.cause] = finding
+        self.causes.add(finding.cause)
+        if finding.is_in_turn:
+            self.in_turn.add(finding.cause)
 
 
 class Diagnoser:
@@ -108,7 +124,7 @@ class Diagnoser:
         ranks = sorted(job.unjudged, key=lambda rank: rank.number)
         self._judge_last(job, ranks, may_reconnect=True)
         for rank in ranks:
-            self.of(rank).findings.close(OUTLASTS_ITS_JOB, Moment(rank.changed_at, rank.changed_timestamp))
+            self.of(rank).findings.close(Moment(rank.changed_at, rank.changed_timestamp))
         job.unjudged.clear()
         job.endings += 1
 
@@ -130,32 +146,28 @@ class Diagnoser:
         self, job: Job, ranks: list[Rank], is_last: bool, may_reconnect: bool = True
     ) -> Iterator[None]:
         self._attempt("prediction", job.predict)
-        by_rank = {}
+        found, launch, by_rank = _Found(ranks), _latest_launch(ranks), {}
+        excused_until = self._attempt("stalls", standstill.excused_until, launch) or -math.inf
         for rank in ranks:
-            by_rank[rank.number] = self._gather_facts(job, rank, is_last)
+            by_rank[rank.number] = self._gather(job, rank, found, excused_until, is_last)
             yield
-        whole = JobFacts(_latest_launch(by_rank), by_rank, job.expectation.spec.world_size)
-        wait_of = self._attempt("pace", best_measure, [f.steady for f in whole.ranks.values() if f.steady])
-        for facts in whole.ranks.values():
+        in_launch = {rank.number: by_rank[rank.number] for rank in launch}
+        whole = JobFacts(in_launch, by_rank, job.expectation.spec.world_size, found.causes, found.in_turn)
+        wait_of = self._attempt("pace", best_measure, [f.steady for f in in_launch.values() if f.steady])
+        paces, latest_paces = {}, {}
+        for number, facts in in_launch.items():
             if wait_of and facts.rank in job.unjudged:
-                self._attempt("pace", self._measure_pace, whole, facts, wait_of)
+                if both := self._attempt("pace", self._measure_pace, facts, wait_of):
+                    paces[number], latest_paces[number] = both
                 yield
-        if wait_of is exposed_wait:
-            self._attempt("pace", _split_waits if whole.is_whole else self._measure_parts, whole)
-        self._attempt("stalls", self._find_stalls, whole, is_last)
-        for cause, job_rule in JOB_RULES.items():
-            if cause == "rank_lost":
-                self._note_ends_in_a_hang(by_rank.values())
-            for number, finding in (self._attempt(cause, job_rule, whole) or {}).items():
-                by_rank[number].found[cause] = finding
-                whole.found.add(cause)
+        whole = replace(whole, paces=paces, latest_paces=latest_paces)
+        whole = self._attempt("stalls", self._with_stalls, whole, is_last) or whole
+        if wait_of is exposed_wait and whole.is_whole:
+            whole = replace(whole, waits=self._attempt("pace", _split_waits, whole))
+        elif wait_of is exposed_wait:
+            self._attempt("pace", self._measure_parts, whole)
+        yield from self._run_rules(whole, found)
         clock = self._registry.clock
-        for facts in by_rank.values():
-            for cause, rank_rule in RANK_RULES.items():
-                if found := self._attempt(cause, rank_rule, facts, whole):
-                    facts.found[cause] = found
-            yield
-        self._attempt("slow_lines", name_lines, whole)
         self._attempt("accounts", blame_waits, whole)
         self._attempt("accounts", share_failure_to_learn, whole)
         for facts in by_rank.values():
@@ -167,116 +179,134 @@ class Diagnoser:
             self._attempt("accounts", job.settle, facts.rank, facts.gpu.reading if facts.gpu else None)
             yield
 
-    def _gather_facts(self, job: Job, rank: Rank, is_last: bool) -> RankFacts:
+    def _run_rules(self, job: JobFacts, found: _Found) -> Iterator[None]:
+        def add(facts: RankFacts, finding: Finding) -> None:
+            found.add(
+                facts.rank.number, self._attempt("slow_lines", with_hot_line, finding, facts, job) or finding
+            )
+
+        for cause, job_rule in JOB_RULES.items():
+            if not _is_hidden(cause, job.found, job.held):
+                for number, finding in (self._attempt(cause, job_rule, job) or {}).items():
+                    add(job.all_ranks[number], finding)
+        self._note_ends_in_a_hang(job)
+        for facts in job.all_ranks.values():
+            for cause, rank_rule in RANK_RULES.items():
+                is_hidden = _is_hidden(cause, facts.found.keys(), job.held)
+                if not is_hidden and (own := self._attempt(cause, rank_rule, facts, job)):
+                    add(facts, own)
+            yield
+
+    def _gather(self, job: Job, rank: Rank, found: _Found, excused_until: float, is_last: bool) -> RankFacts:
         diagnosis = self._diagnoses[rank] = self.of(rank)
         if diagnosis.subject != (subject := (rank.window, job.expectation.spec)):
             diagnosis.subject, diagnosis.history = subject, History()
         if rank.peer:
             diagnosis.watts = self._gpus.watts_of(rank)
-        facts = RankFacts(
+        now, config, steady, remedy = self._registry.clock.now(), self._registry.config, None, None
+        if rank in job.unjudged:
+            steady = self._attempt("steady_steps", self._read_window, rank, now, is_last)
+        if rank.out_of_memory:
+            remedy = self._attempt("prediction", job.remedy, rank, self._gpus.reading_of(rank))
+        return RankFacts(
             rank,
-            self._registry.clock.now(),
-            self._registry.config,
+            now,
+            config,
             job.expectation,
             diagnosis.history,
             self._gpus.of(rank),
             diagnosis.findings.held,
+            found.by_rank[rank.number],
             is_training=is_last or rank.status == "running",
+            steady=steady,
+            latest=steady and steady.latest(config.window_seconds / 2),
+            excused_until=excused_until,
+            remedy=remedy,
+            ended_in_hang_of=diagnosis.ended_in_hang_of,
         )
-        if rank in job.unjudged:
-            self._attempt("steady_steps", _read_window, facts, is_last)
-        if rank.out_of_memory:
-            facts.remedy = (
-                self._attempt("prediction", job.remedy, rank, facts.gpu.reading if facts.gpu else None) or ""
+
+    def _read_window(self, rank: Rank, now: float, is_last: bool) -> Steady | None:
+        history, gpu, length = (
+            self.of(rank).history,
+            self._gpus.of(rank),
+            self._registry.config.window_seconds,
+        )
+        if steady := steady_steps(rank.window, now, length, is_last):
+            history.follow(
+                steady, length, bool(gpu and gpu.throttle), BLOCKS_A_SLICE * rank.window.most_slices
             )
-        return facts
+            usual, newest = history.usual, steady.slices[-1]
+            is_usual = usual is None or newest.training_seconds <= USUAL_SPEED * usual.step * newest.steps
+            if rank.lines.seconds and is_usual:
+                history.usual_lines = rank.lines.shares()
+        return steady
 
-    def _note_ends_in_a_hang(self, ranks: Iterable[RankFacts]) -> None:
-        ranks = list(ranks)
-        if all(facts.rank.peer for facts in ranks):
-            hung = None
-        else:
-            hung = next((n for facts in ranks if (n := self._hung_rank(facts)) is not None), None)
-        for facts in ranks:
-            diagnosis = self.of(facts.rank)
+    def _note_ends_in_a_hang(self, job: JobFacts) -> None:
+        hung = job.hung_rank
+        for facts in job.all_ranks.values():
             if facts.rank.peer or hung is not None:
-                diagnosis.ended_in_hang_of = None if facts.rank.peer else hung
-            facts.ended_in_hang_of = diagnosis.ended_in_hang_of
+                self.of(facts.rank).ended_in_hang_of = None if facts.rank.peer else hung
 
-    def _hung_rank(self, facts: RankFacts) -> int | None:
-        findings = *facts.found.values(), *self.of(facts.rank).findings.current(facts.now)
-        stops = (each for each in findings if each.cause in ("hang", "stall"))
-        return next((each.rank_when_on(facts.rank.number) for each in stops), None)
-
-    def _measure_pace(self, job: JobFacts, facts: RankFacts, wait_of: WaitOf) -> None:
-        diagnosis, number = self.of(facts.rank), facts.rank.number
+    def _measure_pace(self, facts: RankFacts, wait_of: WaitOf) -> tuple[Pace, Pace] | None:
+        """Over the window, and over its newer half."""
+        diagnosis = self.of(facts.rank)
         diagnosis.pace = diagnosis.part = None
-        if facts.steady and facts.latest:
-            pace, latest = pace_of(facts.steady, wait_of), pace_of(facts.latest, wait_of)
-            facts.history.delays.follow(facts.steady, wait_of)
-            job.paces[number], job.latest_paces[number] = pace, latest
-            diagnosis.pace = pace if is_measured(facts.steady, wait_of) else None
+        if not facts.steady or not facts.latest:
+            return None
+        pace = pace_of(facts.steady, wait_of)
+        facts.history.delays.follow(facts.steady, wait_of)
+        diagnosis.pace = pace if is_measured(facts.steady, wait_of) else None
+        return pace, pace_of(facts.latest, wait_of)
 
     def _measure_parts(self, job: JobFacts) -> None:
         for number, part in parts_of(job):
             self.of(job.ranks[number].rank).part = part
 
-    def _find_stalls(self, job: JobFacts, is_last: bool) -> None:
-        stalled, held_until = set(), standstill.held_until(job)
+    def _with_stalls(self, job: JobFacts, is_last: bool) -> JobFacts:
+        stalled, standing = set(), []
         for number, facts in job.all_ranks.items():
             diagnosis = self.of(facts.rank)
             rank, rounds = facts.rank, STALLED_ROUNDS if is_last else 1
-            if rank.status == "running":
-                facts.still_seconds = facts.now - max(rank.moved_at, held_until)
-                if not rank.is_warming_up or rank.heartbeat.phase == "data":
-                    facts.history.follow_pause(standstill.place_of(rank), facts.still_seconds)
+            if rank.status == "running" and (not rank.is_warming_up or rank.heartbeat.phase == "data"):
+                facts.history.follow_pause(standstill.place_of(rank), facts.still_seconds)
             is_standing = facts.still_seconds > standstill.least_limit(facts)
             diagnosis.standing_rounds = (diagnosis.standing_rounds + rounds) * is_standing
             diagnosis.stalled_rounds = (diagnosis.stalled_rounds + rounds) * standstill.is_stalled(facts)
             if diagnosis.standing_rounds >= STALLED_ROUNDS:
-                job.standing.append(facts)
+                standing.append(facts)
             if diagnosis.is_stalled:
                 stalled.add(number)
             _note_pause(diagnosis, facts.rank)
         silent = silent_ranks([job.ranks[number].rank for number in stalled], self._registry.clock.now())
         for facts in job.all_ranks.values():
             self.of(facts.rank).is_silent = facts.rank in silent and facts.rank.gpu is not None
-        if stalled and not standstill.is_excused(job, stalled, self._registry.config.hang_after_seconds):
-            job.stalled = stalled
+        if stalled and standstill.is_excused(job, stalled, self._registry.config.hang_after_seconds):
+            stalled = set()
+        if stalled:
             for facts in map(job.ranks.__getitem__, stalled):
                 facts.rank.ledger.book_stall(facts.now - facts.rank.moved_at)
         elif any(facts.rank.pause == "suspended" for facts in job.ranks.values()):
             # Or it would count as compute, in whichever phase the process was stopped.
             for facts in filter(standstill.has_stopped, job.ranks.values()):
                 facts.rank.ledger.book_stall(facts.now - facts.rank.moved_at, "other")
+        return replace(job, standing=tuple(standing), stalled=stalled)
 
     def _raise_at_once(self, facts: RankFacts, now: Moment, may_reconnect: bool) -> None:
         rank = facts.rank
         for cause, finding in facts.found.items():
-            since = until = now.at
-            if cause == "rank_lost":
-                if may_reconnect and not rank.told_of_error:
-                    continue
-                since = rank.changed_at
-            elif cause not in CRITICAL and cause != "stall" and facts.steady:
+            if may_reconnect and finding.is_provisional:
+                continue
+            since, until = now.at if finding.began_at is None else finding.began_at, now.at
+            if not CAUSES[cause].is_urgent and facts.steady:
                 since = max(facts.steady.slices[0].started_at, rank.attempt_started.at)
                 until = max(since, facts.steady.slices[-1].ended_at)
             first, last = (Moment(at, now.timestamp - (now.at - at)) for at in (since, until))
             self.of(rank).findings.raise_now(finding, first, last)
 
 
-def _read_window(facts: RankFacts, is_last: bool) -> None:
-    window, length = facts.rank.window, facts.config.window_seconds
-    if steady := steady_steps(window, facts.now, length, is_last):
-        is_throttled = bool(facts.gpu and facts.gpu.throttle)
-        facts.history.follow(steady, length, is_throttled, BLOCKS_A_SLICE * window.most_slices)
-        facts.steady, facts.latest = steady, steady.latest(length / 2)
-        usual, lines = facts.history.usual, facts.rank.lines
-        newest = steady.slices[-1]
-        if lines.seconds and (
-            usual is None or newest.training_seconds <= USUAL_SPEED * usual.step * newest.steps
-        ):
-            facts.history.usual_lines = lines.shares()
+def _is_hidden(cause: Cause, found: Set[Cause], held: Set[Cause]) -> bool:
+    row = CAUSES[cause]
+    return not (found.isdisjoint(row.hidden_by) and held.isdisjoint(row.hidden_while))
 
 
 def _note_pause(diagnosis: RankDiagnosis, rank: Rank) -> None:
@@ -290,15 +320,16 @@ def _note_pause(diagnosis: RankDiagnosis, rank: Rank) -> None:
         pauses[:] = [*pauses, rank.moved_at - since][-standstill.PAUSES_KEPT :]
 
 
-def _split_waits(job: JobFacts) -> None:
+def _split_waits(job: JobFacts) -> Waits | None:
     if job.stages and len(job.paces) >= max(job.world_size, len(job.ranks)):
         busiest = max(job.stages.values(), key=lambda stage: job.paces[stage.usual].work)
         ranks = [job.ranks[number] for number in busiest.ranks]
         steadies = [facts.steady for facts in ranks if facts.steady]
-        job.waits = waits_of(steadies, ranks[0].expectation.spec, job.stage_count)
+        return waits_of(steadies, ranks[0].expectation.spec, job.stage_count)
+    return None
 
 
-def _latest_launch(by_rank: Mapping[int, RankFacts]) -> dict[int, RankFacts]:
+def _latest_launch(ranks: list[Rank]) -> list[Rank]:
     """Without ranks that ended before any of those now running began."""
-    began = min((facts.rank.began_at for facts in by_rank.values() if facts.rank.peer), default=-math.inf)
-    return {n: facts for n, facts in by_rank.items() if facts.rank.peer or facts.rank.changed_at >= began}
+    began = min((rank.began_at for rank in ranks if rank.peer), default=-math.inf)
+    return [rank for rank in ranks if rank.peer or rank.changed_at >= began]

@@ -1,11 +1,12 @@
-"""What the rules may look at. They change none of it."""
+"""What the rules may look at. It is frozen, and only the diagnoser adds to what has been found."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import fmean
 
 from stepwatch.config import Config
+from stepwatch.engine.causes import CAUSES, Cause
 from stepwatch.engine.diagnosis.analysis.delays import Recurrence, recurrence
 from stepwatch.engine.diagnosis.analysis.gpu_history import GpuHistory
 from stepwatch.engine.diagnosis.analysis.history import History
@@ -14,15 +15,16 @@ from stepwatch.engine.diagnosis.analysis.pace import Pace
 from stepwatch.engine.diagnosis.analysis.stages import Stage
 from stepwatch.engine.diagnosis.analysis.steady import Steady
 from stepwatch.engine.diagnosis.analysis.waits import Waits
-from stepwatch.engine.diagnosis.finding import Cause, Finding
+from stepwatch.engine.diagnosis.finding import Finding
 from stepwatch.engine.state.job import Expectation
 from stepwatch.engine.state.rank import Rank
+from stepwatch.engine.state.remedy import Remedy
 
 LEAST_COST_SECONDS = 0.005  # a step. Less is within the noise of a busy host.
 WHILE_HELD = 0.75
 
 
-@dataclass
+@dataclass(frozen=True)
 class RankFacts:
     rank: Rank
     now: float
@@ -30,18 +32,23 @@ class RankFacts:
     expectation: Expectation
     history: History
     gpu: GpuHistory | None
-    held: frozenset[Cause]
+    held: Mapping[Cause, Finding]
+    found: Mapping[Cause, Finding]  # by the rules before this one
     is_training: bool  # it runs, or this is the last verdict on it
-    steady: Steady | None = None
-    latest: Steady | None = None  # the newer half of it
-    still_seconds: float = 0.0  # while it runs, and since the last moment that excuses every rank
-    remedy: str = ""  # for running out of memory
-    ended_in_hang_of: int | None = None  # the rank that hung
-    found: dict[Cause, Finding] = field(default_factory=dict)  # by the rules before this one
+    steady: Steady | None
+    latest: Steady | None  # the newer half of it
+    excused_until: float  # every rank of its job, for standing still
+    remedy: Remedy | None  # for running out of memory
+    ended_in_hang_of: int | None  # the rank that hung, as earlier rounds saw it
 
     def bar(self, cause: Cause, threshold: float) -> float:
         """A finding that holds has a lower bar, so that a figure near the threshold does not flap."""
         return threshold * WHILE_HELD if cause in self.held else threshold
+
+    @property
+    def still_seconds(self) -> float:
+        since = max(self.rank.moved_at, self.excused_until)
+        return max(0.0, self.now - since) if self.rank.status == "running" else 0.0
 
     @property
     def is_current(self) -> bool:
@@ -55,18 +62,18 @@ class RankFacts:
         return memory_use(self.rank, self.gpu.reading if self.gpu else None, self.latest)
 
 
-@dataclass
+@dataclass(frozen=True)
 class JobFacts:
     ranks: Mapping[int, RankFacts]  # of the latest launch, on this node
     all_ranks: Mapping[int, RankFacts]
     world_size: int
-    paces: dict[int, Pace] = field(default_factory=dict)  # over the window
-    latest_paces: dict[int, Pace] = field(default_factory=dict)
-    standing: list[RankFacts] = field(default_factory=list)  # still for long enough to be looked at
-    stalled: set[int] = field(default_factory=set)  # past the hang limit, with no excuse
-    found: set[Cause] = field(default_factory=set)  # on any rank, by the rules that compare ranks
+    found: Set[Cause]  # on any rank, by the rules before this one
+    in_turn: Set[Cause]  # those of them that hold up one rank after another
+    paces: Mapping[int, Pace] = field(default_factory=dict)  # over the window
+    latest_paces: Mapping[int, Pace] = field(default_factory=dict)
+    standing: tuple[RankFacts, ...] = ()  # still for long enough to be looked at
+    stalled: Set[int] = frozenset()  # past the hang limit, with no excuse
     waits: Waits | None = None  # known when every rank is in view and names its waits
-    in_turn: set[Cause] = field(default_factory=set)  # found to hold up one rank after another
 
     @property
     def is_whole(self) -> bool:
@@ -77,9 +84,22 @@ class JobFacts:
         return next((f for f in self.ranks.values() if f.latest and f.gpu and not f.gpu.throttle), None)
 
     @cached_property
+    def held(self) -> Set[Cause]:
+        return {cause for facts in self.ranks.values() for cause in facts.held}
+
+    @property
     def has_straggler(self) -> bool:
         """Now or just before, so that the window may still hold its steps."""
-        return "straggler" in self.found or any("straggler" in facts.held for facts in self.ranks.values())
+        return "straggler" in self.found or "straggler" in self.held
+
+    @property
+    def hung_rank(self) -> int | None:
+        """The rank that the job stands still for."""
+        for number, facts in self.all_ranks.items():
+            for finding in (*facts.found.values(), *facts.held.values()):
+                if CAUSES[finding.cause].is_stop:
+                    return finding.rank_when_on(number)
+        return None
 
     @cached_property
     def is_uneven(self) -> bool:

@@ -1,38 +1,29 @@
 """What a rule concludes."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
+from stepwatch.engine.causes import Cause
 from stepwatch.wire.messages import Stack
 
-Cause = Literal[
-    "out_of_memory",
-    "gpu_fault",
-    "rank_lost",
-    "hang",
-    "stall",
-    "not_learning",
-    "host_memory",
-    "memory_leak",
-    "oom_risk",
-    "cpu_starved",
-    "straggler",
-    "stage_imbalance",
-    "uneven_work",
-    "pipeline_bubble",
-    "throttled",
-    "input_bound",
-    "communication_bound",
-    "optimizer_bound",
-    "checkpoint_bound",
-    "gc_pauses",
-    "untracked_time",
-    "slowdown",
-    "fragmentation",
-    "memory_over_prediction",
-]  # the most urgent first
-CRITICAL: frozenset[Cause] = frozenset({"out_of_memory", "gpu_fault", "rank_lost", "hang"})
-OUTLASTS_ITS_JOB: frozenset[Cause] = CRITICAL - {"hang"}
+
+class Evidence(NamedTuple):
+    """The function named `kind` in `views/causes/` words the figures. Nothing may change them later."""
+
+    kind: str
+    figures: Mapping[str, object]
+
+
+def evidence(kind: str, **figures: object) -> Evidence:
+    return Evidence(kind, figures)
+
+
+class HotLine(NamedTuple):
+    """The share of the time that goes to the function on a finding's stack."""
+
+    share: float
+    in_workers: bool
 
 
 class StackGroup(NamedTuple):
@@ -47,11 +38,8 @@ class StackGroup(NamedTuple):
 
 @dataclass(frozen=True)
 class Finding:
-    """`evidence` and `advice` are sentences, and may quote a trainer's text."""
-
     cause: Cause
-    evidence: str
-    advice: str
+    evidence: Evidence
     seconds_left: float | None = None  # until memory runs out
     cost: float = 0.0  # a share of the time. A past finding is told as it was at its worst.
     held_seconds: float = 0.0
@@ -59,13 +47,13 @@ class Finding:
     episodes: tuple[tuple[float, float], ...] = ()  # Unix times
     is_follower: bool = False  # another rank's finding of this cause explains it
     is_certain: bool = False  # so it need not last before it shows
+    is_in_turn: bool = False  # it holds up one rank after another
+    is_provisional: bool = False  # the rank may yet reconnect, so a job's end does not prove it
+    began_at: float | None = None  # where the rule knows that
+    hot_line: HotLine | None = None
     stack: Stack = ()
     stacks: tuple[StackGroup, ...] = ()
     absent_rank: int | None = None  # whom it is about, where that rank never reported and a peer holds it
 
     def rank_when_on(self, holder: int) -> int:
         return holder if self.absent_rank is None else self.absent_rank
-
-    @property
-    def severity(self) -> Literal["critical", "warning"]:
-        return "critical" if self.cause in CRITICAL else "warning"

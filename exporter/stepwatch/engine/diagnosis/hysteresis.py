@@ -5,14 +5,13 @@ Each must last before it shows, and stay away before it goes.
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
-from typing import get_args
 
-from stepwatch.engine.diagnosis.finding import CRITICAL, Cause, Finding
+from stepwatch.engine.causes import CAUSES, Cause
+from stepwatch.engine.diagnosis.finding import Finding
 from stepwatch.engine.state.rank import Moment
 
 RAISE_AFTER, CLEAR_AFTER = 1 / 20, 1 / 4  # of the window
 MAX_EPISODES = 16
-_ORDER = get_args(Cause)
 Episodes = tuple[tuple[float, float], ...]
 
 
@@ -31,42 +30,37 @@ class HeldFindings:
         self._past: dict[Cause, Finding] = {}
 
     @property
-    def held(self) -> frozenset[Cause]:
-        return frozenset(cause for cause, seen in self._sightings.items() if seen.is_raised)
+    def held(self) -> dict[Cause, Finding]:
+        return {cause: seen.finding for cause, seen in self._sightings.items() if seen.is_raised}
 
     def update(self, found: Iterable[Finding], now: Moment, window: float) -> None:
         for finding in found:
             seen = self._see(finding, now, now)
-            seen.is_raised |= (
-                finding.is_certain
-                or finding.cause == "stall"
-                or now.at - seen.first.at >= RAISE_AFTER * window
-            )
+            seen.is_raised |= finding.is_certain or now.at - seen.first.at >= RAISE_AFTER * window
         for cause, seen in list(self._sightings.items()):
-            # Critical causes have no threshold to hover around, so good news need not wait.
-            lingers = seen.is_raised and cause not in CRITICAL and cause != "stall"
+            lingers = seen.is_raised and not CAUSES[cause].is_urgent
             if now.at - seen.last.at > (CLEAR_AFTER * window if lingers else 0):
                 self._close(cause)
-        self._promote_stall()
+        self._promote()
 
     def raise_now(self, finding: Finding, since: Moment, until: Moment) -> None:
         """For a last verdict, which has no time to prove that it lasts."""
         seen = self._see(finding, since, until)
         if not seen.is_raised:
             seen.first, seen.is_raised = min(seen.first, since), True
-        self._promote_stall()
+        self._promote()
 
-    def close(self, but: Collection[Cause], now: Moment) -> None:
-        """The job has ended. A hang lasted until then."""
-        for cause in [cause for cause in self._sightings if cause not in but]:
-            if cause in ("hang", "stall"):
-                self._sightings[cause].last = max(self._sightings[cause].last, now)
-            self._close(cause)
+    def close(self, now: Moment) -> None:
+        """The job has ended. A stop lasted until then, and what else is critical outlasts it."""
+        for cause, seen in list(self._sightings.items()):
+            if CAUSES[cause].is_stop:
+                seen.last = max(seen.last, now)
+            if CAUSES[cause].is_stop or not CAUSES[cause].is_urgent:
+                self._close(cause)
 
     def current(self, now: float) -> tuple[Finding, ...]:
         """The most urgent first."""
-        raised = [seen for seen in self._sightings.values() if seen.is_raised]
-        raised.sort(key=lambda seen: _ORDER.index(seen.finding.cause))
+        raised = (self._sightings[cause] for cause in _by_urgency(self.held))
         return tuple(
             replace(seen.finding, held_seconds=now - seen.first.at, episodes=self._episodes(seen, now))
             for seen in raised
@@ -74,14 +68,13 @@ class HeldFindings:
 
     def past(self) -> tuple[Finding, ...]:
         """Those that have held, and do not now."""
-        causes = self._past.keys() - self.held if self._past else ()
-        return tuple(self._past[cause] for cause in sorted(causes, key=_ORDER.index))
+        causes = self._past.keys() - self.held.keys() if self._past else ()
+        return tuple(self._past[cause] for cause in _by_urgency(causes))
 
-    def _promote_stall(self) -> None:
-        """A stall that has become a hang is told as that hang alone."""
-        hang = self._sightings.get("hang")
-        if hang and hang.is_raised and (stall := self._sightings.pop("stall", None)):
-            hang.first = min(hang.first, stall.first)
+    def _promote(self) -> None:
+        for cause in list(self._sightings):
+            if (worse := self._sightings.get(CAUSES[cause].becomes or "")) and worse.is_raised:
+                worse.first = min(worse.first, self._sightings.pop(cause).first)
 
     def _see(self, finding: Finding, since: Moment, until: Moment) -> _Sighting:
         seen = self._sightings.get(finding.cause)
@@ -119,3 +112,7 @@ class HeldFindings:
             at = min(range(MAX_EPISODES), key=lambda index: episodes[index + 1][0] - episodes[index][1])
             episodes[at : at + 2] = [(episodes[at][0], episodes[at + 1][1])]
         return tuple(episodes)
+
+
+def _by_urgency(causes: Collection[Cause]) -> list[Cause]:
+    return [cause for cause in CAUSES if cause in causes] if causes else []

@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from statistics import fmean
 from typing import NamedTuple
 
+from stepwatch.engine.causes import Cause
 from stepwatch.engine.diagnosis.analysis.delays import Recurrence, recurrence
 from stepwatch.engine.diagnosis.analysis.steady import Steady, quantile
-from stepwatch.engine.diagnosis.analysis.waits import MERGED_STEPS, Swing, bubble_in, expected_turns
+from stepwatch.engine.diagnosis.analysis.waits import MERGED_STEPS, WorkVariance, bubble_in, expected_turns
 from stepwatch.engine.diagnosis.facts import JobFacts, RankFacts
-from stepwatch.engine.diagnosis.finding import Cause
 from stepwatch.engine.diagnosis.rules.balance import CHANCE
 from stepwatch.model.job import JobSpec
 
@@ -36,7 +36,7 @@ class StagePart(NamedTuple):
 
 
 class RankPart(NamedTuple):
-    swing: float  # the standard deviation of its work against its peers'
+    work_stddev: float  # against its peers'
     model_work: float | None  # only in a pipeline
     late_share: float | None  # of the time, if it is often late
     stage: StagePart
@@ -46,23 +46,25 @@ def parts_of(job: JobFacts) -> Iterator[tuple[int, RankPart]]:
     """By rank."""
     for stage in job.stages.values():
         steadies = {number: steady for number in stage.ranks if (steady := job.ranks[number].steady)}
-        swings = [Swing.of(steady) for steady in steadies.values()]
-        habits = {n: habit for n, steady in steadies.items() if (habit := _habit(job.ranks[n], steady))}
+        variances = [WorkVariance.of(steady) for steady in steadies.values()]
+        recurring = {
+            n: delay for n, steady in steadies.items() if (delay := _recurring_delay(job.ranks[n], steady))
+        }
         spec = job.ranks[stage.usual].expectation.spec
         part = StagePart(
-            _waiting(list(steadies.values()), swings, spec, job.stage_count),
-            sum(len(habit.delays) for habit in habits.values()),
-            sum(_recent_delays(job.ranks[number]) for number in steadies if number not in habits),
+            _waiting(list(steadies.values()), variances, spec, job.stage_count),
+            sum(len(delay.delays) for delay in recurring.values()),
+            sum(_recent_delays(job.ranks[number]) for number in steadies if number not in recurring),
         )
-        for number, swing in zip(steadies, swings, strict=True):
+        for number, variance in zip(steadies, variances, strict=True):
             model_work = job.model_work(job.ranks[number]) if job.stage_count > 1 else None
-            late_share = habits[number].share if number in habits else None
-            yield number, RankPart(math.sqrt(swing.work), model_work, late_share, part)
+            late_share = recurring[number].share if number in recurring else None
+            yield number, RankPart(math.sqrt(variance.work), model_work, late_share, part)
 
 
-def _habit(facts: RankFacts, steady: Steady) -> Recurrence | None:
-    habit = recurrence(facts.history.delays.kept, steady)
-    return habit if habit and habit.share > facts.config.thresholds.straggler / 2 else None
+def _recurring_delay(facts: RankFacts, steady: Steady) -> Recurrence | None:
+    delay = recurrence(facts.history.delays.kept, steady)
+    return delay if delay and delay.share > facts.config.thresholds.straggler / 2 else None
 
 
 def _recent_delays(facts: RankFacts) -> int:
@@ -70,11 +72,11 @@ def _recent_delays(facts: RankFacts) -> int:
     return sum(delay.ended_at >= since for delay in facts.history.delays.kept)
 
 
-def _waiting(ranks: list[Steady], swings: list[Swing], spec: JobSpec, stages: int) -> Waiting:
+def _waiting(ranks: list[Steady], variances: list[WorkVariance], spec: JobSpec, stages: int) -> Waiting:
     count = max(len(ranks), spec.world_size // stages)  # on all nodes
     in_view = len(ranks) / count
-    wait, variance = fmean(each.wait for each in swings), fmean(each.work for each in swings)
-    records = sum(each.records for each in swings)
+    wait, variance = fmean(each.wait for each in variances), fmean(each.work for each in variances)
+    records = sum(each.records for each in variances)
     newest_first = ([piece.least_wait for piece in reversed(steady.slices)] for steady in ranks)
     floors = list(map(min, zip(*newest_first, strict=False)))
     # The job's median floor is no higher than this node's, which has the last rank in its share of the steps.
@@ -84,16 +86,16 @@ def _waiting(ranks: list[Steady], swings: list[Swing], spec: JobSpec, stages: in
     if sum(steady.steps for steady in ranks) > MERGED_STEPS * records:
         most = max(most, expected)
     most = max(0.0, min(most, math.sqrt(variance * (count - 1)), wait))
-    recurs = fmean(each.usual_wait for each in swings) - low_floor >= (wait - low_floor) / 3
+    recurs = fmean(each.usual_wait for each in variances) - low_floor >= (wait - low_floor) / 3
     turns = min(most, max(wait - high_floor, expected)) if recurs else 0.0
     turns /= 1 + CHANCE / math.sqrt(records / in_view)
     rest = wait - most if stages == 1 else min(wait - most, high_floor)  # without another stage's stalls
     step = fmean(steady.seconds / steady.steps for steady in ranks)
     bubble = bubble_in(rest, step, spec, stages)
     cause: Cause = "uneven_work"
-    if fmean(each.data for each in swings) > variance / 2:
+    if fmean(each.data for each in variances) > variance / 2:
         cause, turns = "input_bound", turns + fmean(steady.phases.get("data", 0.0) for steady in ranks)
-    elif fmean(each.gc for each in swings) > variance / 2:
+    elif fmean(each.gc for each in variances) > variance / 2:
         cause, turns = "gc_pauses", turns + fmean(steady.phases.get("gc", 0.0) for steady in ranks)
     elif bubble < step:  # a longer batch also takes longer to fill and drain its pipeline
         turns *= step / (step - bubble)

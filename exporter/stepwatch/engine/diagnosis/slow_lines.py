@@ -3,29 +3,22 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from stepwatch.engine.diagnosis import wording
 from stepwatch.engine.diagnosis.facts import JobFacts, RankFacts
-from stepwatch.engine.diagnosis.finding import Cause, Finding
+from stepwatch.engine.diagnosis.finding import Finding, HotLine
 from stepwatch.engine.state.step_totals import BETWEEN_STEPS
 from stepwatch.engine.state.time_by_line import WORKER, Function, TimeByLine
 from stepwatch.wire.frames import RUNTIME, origin_of
 
 LEAST_SAMPLED_SECONDS = 0.6  # some three samples
 OF_THE_COST = 0.3  # that one function must account for
-CAUSES: tuple[Cause, ...] = ("input_bound", "untracked_time", "straggler", "slowdown")
+_PHASES = {"input_bound": "data", "untracked_time": "other"}
 
 
-def name_lines(job: JobFacts) -> None:
-    for facts in job.ranks.values():
-        for cause in CAUSES:
-            if (finding := facts.found.get(cause)) and facts.rank.lines.seconds:
-                facts.found[cause] = _with_line(finding, facts, job)
-
-
-def _with_line(finding: Finding, facts: RankFacts, job: JobFacts) -> Finding:
+def with_hot_line(finding: Finding, facts: RankFacts, job: JobFacts) -> Finding:
     lines = facts.rank.lines
-    if finding.cause in ("input_bound", "untracked_time"):
-        phase = "data" if finding.cause == "input_bound" else "other"
+    if not lines.seconds or finding.cause not in (*_PHASES, "straggler", "slowdown"):
+        return finding
+    if phase := _PHASES.get(finding.cause):
         extra = lines.shares([phase])
         least = OF_THE_COST * sum(extra.values())
     else:
@@ -41,19 +34,16 @@ def _with_line(finding: Finding, facts: RankFacts, job: JobFacts) -> Finding:
         least = OF_THE_COST * finding.cost
     if (function := _greatest(lines, extra, least)) is None:
         return finding
-    stack, share = lines.functions[function].stack, lines.shares()[function]
-    sentence = f"{share:.0%} of its time is in {wording.function(stack)}."
     if function[0] == "data" and lines.worker_seconds > lines.functions[function].seconds / 2:
         in_workers = lines.shares([WORKER])
         if (function := _greatest(lines, in_workers, OF_THE_COST)) is None:
             return finding
-        stack = lines.functions[function].stack
-        sentence = (
-            f"Its loader workers spend {in_workers[function]:.0%} of their time in {wording.function(stack)}."
-        )
+        line = HotLine(in_workers[function], in_workers=True)
     elif origin_of(function[1]) == RUNTIME:
         return finding
-    return replace(finding, evidence=f"{finding.evidence} {sentence}", stack=stack)
+    else:
+        line = HotLine(lines.shares()[function], in_workers=False)
+    return replace(finding, hot_line=line, stack=lines.functions[function].stack)
 
 
 def _greatest(lines: TimeByLine, shares: Mapping[Function, float], least: float) -> Function | None:

@@ -15,7 +15,7 @@ class _Checkpoint:
     ended: float  # seconds into the attempt
 
 
-class Habit(NamedTuple):
+class Schedule(NamedTuple):
     seconds: float  # that a checkpoint takes
     period: float
 
@@ -31,7 +31,7 @@ class Checkpoints:
         else:
             self._kept.append(_Checkpoint(after_steps, seconds, ended))
 
-    def habit(self, now: float, window: float) -> Habit | None:
+    def schedule(self, now: float, window: float) -> Schedule | None:
         """Over the window if it holds two checkpoints, and else over the last few. `now` is attempt time."""
         kept = list(self._kept)
         inside = sum(each.ended >= now - window for each in kept[1:])
@@ -44,4 +44,4 @@ class Checkpoints:
         seconds = sum(each.seconds for each in kept[-count:]) / count
         # The period grows once the next checkpoint is overdue.
         period = max((kept[-1].ended - start) / count, (now - start) / (count + 1), seconds)
-        return Habit(seconds, period)
+        return Schedule(seconds, period)

@@ -12,7 +12,7 @@ from stepwatch.engine.state.description import MODEL_KEY, Description, decoded
 from stepwatch.engine.state.owner import Owner
 from stepwatch.engine.state.quota import Allowance
 from stepwatch.engine.state.rank import Rank
-from stepwatch.engine.state.remedy import remedy
+from stepwatch.engine.state.remedy import Remedy, remedy
 from stepwatch.engine.state.time_ledger import MfuBasis
 from stepwatch.jobspec import JobConfig
 from stepwatch.model.flop import TokenCost, token_cost
@@ -88,7 +88,7 @@ class Job:
         self._described: Description = {}
         self.expectation = _NOTHING_KNOWN
         self._is_outdated = True
-        self._remedy: tuple[Expectation, str] | None = None
+        self._remedy: tuple[Expectation, Remedy | None] | None = None
 
     @property
     def is_live(self) -> bool:
@@ -144,14 +144,14 @@ class Job:
         rank = self.ranks.get(hello.rank)
         self._is_outdated |= hello.stage != (rank.hello.stage if rank else None)
 
-    def remedy(self, rank: Rank, gpu: GpuReading | None) -> str:
+    def remedy(self, rank: Rank, gpu: GpuReading | None) -> Remedy | None:
         """For running out of memory. The search takes many predictions, so it is made once."""
         failure, capacity, expectation = rank.out_of_memory, rank.capacity_on(gpu), self.expectation
         if failure is None or not capacity or expectation.prediction.peak is None:
-            return ""
+            return None
         if self._remedy is None or self._remedy[0] is not expectation:
             if self.predictions and not self.predictions.take():
-                return ""
+                return None
             self._remedy = expectation, remedy(expectation.spec, capacity, failure)
         return self._remedy[1]
 

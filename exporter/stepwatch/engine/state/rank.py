@@ -275,7 +275,7 @@ class Rank:
         if is_timed or not self.window.slices:
             self.window.add(step, now, window_seconds, attempt.seconds, is_warm_up)
         if lost := self.learning.add(step, attempt.steps):
-            self.ledger.add_not_learning(lost)
+            self.ledger.add_wasted("not_learning", lost)
             counts = self.window.slices[-1].counts
             counts[NOT_LEARNING_SECONDS] = counts.get(NOT_LEARNING_SECONDS, 0.0) + lost
         self.moved_at = self.reported_at = now

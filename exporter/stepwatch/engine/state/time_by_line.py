@@ -4,17 +4,11 @@ import math
 from collections.abc import Container
 from dataclasses import dataclass
 
-from stepwatch.wire.frames import origin_of
-from stepwatch.wire.messages import Frame, Profile, Stack
+from stepwatch.wire.messages import Profile, Stack, site_in
 
 WORKER = "worker"
 MAX_FUNCTIONS = 16
 Function = tuple[str, str, str]  # the phase, the file and the name
-
-
-def site_in(stack: Stack) -> Frame:
-    """The innermost frame of the script's own or, failing that, of a library's."""
-    return min(reversed(stack), key=lambda frame: origin_of(frame.file))
 
 
 @dataclass(slots=True)

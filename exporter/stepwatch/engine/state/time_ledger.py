@@ -1,9 +1,11 @@
 """Where a rank's time went over its whole life. Every second is booked once, and no sum ever falls."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from stepwatch.engine.causes import CAUSES
 from stepwatch.engine.state.step_totals import COMPUTE_PHASES, TOKEN_COUNTS, StepTotals
 from stepwatch.engine.state.waiting import Waiting
 from stepwatch.model.flop import TokenCost
@@ -31,7 +33,13 @@ LOSSES = (
     "other",
 )
 # Few jobs have these, so each takes a series only once it has cost time.
-RARE_LOSSES = ("compile", "generation", "stage_imbalance", "pipeline_bubble", "uneven_work", "not_learning")
+RARE_LOSSES = tuple(
+    dict.fromkeys(
+        each
+        for each in ("compile", "generation", *(row.account for row in CAUSES.values()))
+        if each and each not in LOSSES
+    )
+)
 
 
 class MfuBasis(NamedTuple):
@@ -56,8 +64,18 @@ class Totals:
     model_flop: float | None = None
     peak_flop: float | None = None  # what the GPU could have done in the same time
     energy_joules: float | None = None
-    early_seconds: Mapping[str, float] = field(default_factory=dict)  # see `Waiting.early`
-    early_not_learning_seconds: float = 0.0  # booked as productive before that was known
+    # Seconds that were booked before their cause was known, by the account that has them and the right one.
+    misbooked: Mapping[tuple[str, str], float] = field(default_factory=dict)
+
+    def corrected(self) -> tuple[float | None, dict[str, float]]:
+        """The productive and the lost seconds, with those given back. A counter could not do that."""
+        seconds = {PRODUCTIVE: self.productive_seconds or 0.0, **self.lost_seconds}
+        for (booked, account), amount in self.misbooked.items():
+            if moved := min(amount, seconds.get(booked, 0.0)):
+                seconds[booked] -= moved
+                seconds[account] = seconds.get(account, 0.0) + moved
+        productive = seconds.pop(PRODUCTIVE)
+        return self.productive_seconds and productive, seconds
 
 
 class _Outage(NamedTuple):
@@ -70,7 +88,12 @@ class TimeLedger:
         self.mfu_basis: MfuBasis | None = None
         self.waiting = Waiting()
         self._unseen_wait = 0.0  # in a hello's totals, and not yet booked
-        self._not_learning = self._early_not_learning = 0.0  # the first is not yet booked
+        self._wasted: defaultdict[str, float] = defaultdict(
+            float
+        )  # compute that is yet to be booked, by account
+        self._early_wasted: defaultdict[str, float] = defaultdict(
+            float
+        )  # and what was booked as productive before
         self._warm_up_wall = self._warm_up_productive = 0.0
         self._metered_seconds = 0.0
         self._seconds = dict.fromkeys((PRODUCTIVE, *LOSSES, *RARE_LOSSES), 0.0)
@@ -93,17 +116,10 @@ class TimeLedger:
         lost |= {cause: seconds for cause in RARE_LOSSES if (seconds := self._seconds[cause])}
         if self._has_graphs and not lost["communication"] and not lost["straggler"]:
             del lost["communication"], lost["straggler"]  # a wait inside a graph is unknown, not 0
+        misbooked = {("communication", account): each for account, each in self.waiting.early.items()}
+        misbooked |= {(PRODUCTIVE, account): each for account, each in self._early_wasted.items()}
         wall = sum(self._seconds.values())
-        return Totals(
-            wall,
-            self._seconds[PRODUCTIVE],
-            lost,
-            model_flop,
-            peak_flop,
-            self._energy,
-            dict(self.waiting.early),
-            self._early_not_learning,
-        )
+        return Totals(wall, self._seconds[PRODUCTIVE], lost, model_flop, peak_flop, self._energy, misbooked)
 
     @property
     def mean_watts(self) -> float | None:
@@ -114,7 +130,7 @@ class TimeLedger:
         productive, wall = self._seconds[PRODUCTIVE], sum(self._seconds.values())
         if not productive:
             return None
-        productive -= self._early_not_learning
+        productive -= sum(self._early_wasted.values())
         if not with_warm_up:
             productive, wall = productive - self._warm_up_productive, wall - self._warm_up_wall
         return min(1.0, max(0.0, productive / wall)) if wall > 0 else None
@@ -127,8 +143,8 @@ class TimeLedger:
         """Totals do not tell whether it was for the network or for a straggler."""
         self._unseen_wait += seconds
 
-    def add_not_learning(self, seconds: float) -> None:
-        self._not_learning += seconds
+    def add_wasted(self, account: str, seconds: float) -> None:
+        self._wasted[account] += seconds
 
     def book_stall(self, seconds_so_far: float, account: str = "hang") -> None:
         self._book(account, max(0.0, seconds_so_far - self._booked_stall))
@@ -153,15 +169,15 @@ class TimeLedger:
         """Books what the attempt has reported since the last call. `warm_up` is its first part."""
         if warm_up.seconds > self._booked_until:
             number = None if step_number is None else step_number - attempt.steps + warm_up.steps
-            booked = self._settle(warm_up, number, trains_since)
+            booked = self._settle(warm_up, number, trains_since, {})
             self._warm_up_wall += sum(booked.values())
             self._warm_up_productive += booked.get(PRODUCTIVE, 0.0)
         if attempt.seconds > self._booked_until or attempt.steps > self._booked.get("steps", 0):
-            self._settle(attempt, step_number, trains_since, self._not_learning)
-            self._not_learning = 0.0
+            self._settle(attempt, step_number, trains_since, self._wasted)
+            self._wasted.clear()
 
     def _settle(
-        self, attempt: StepTotals, step_number: int | None, trains_since: float, wasted: float = 0.0
+        self, attempt: StepTotals, step_number: int | None, trains_since: float, wasted: Mapping[str, float]
     ) -> dict[str, float]:
         self._booked_until = attempt.seconds
         self._has_graphs |= attempt.has_graphs
@@ -184,17 +200,19 @@ class TimeLedger:
             _move(
                 new, PRODUCTIVE, "redone", min(1.0, max(0.0, self._redo_until - step_number + steps) / steps)
             )
-        if wasted:
-            self._move_not_learning(new, wasted)
+        for account, seconds in wasted.items():
+            self._move_wasted(new, account, seconds)
         self._attribute_wait(new, steps)
         for account, seconds in new.items():
             self._book(account, seconds)
         return new
 
-    def _move_not_learning(self, new: dict[str, float], seconds: float) -> None:
-        new["not_learning"] = lost = min(seconds, new.get(PRODUCTIVE, 0.0))
+    def _move_wasted(self, new: dict[str, float], account: str, seconds: float) -> None:
+        new[account] = lost = min(seconds, new.get(PRODUCTIVE, 0.0))
         new[PRODUCTIVE] = new.get(PRODUCTIVE, 0.0) - lost
-        self._early_not_learning = min(self._early_not_learning + seconds - lost, self._seconds[PRODUCTIVE])
+        self._early_wasted[account] = min(
+            self._early_wasted[account] + seconds - lost, self._seconds[PRODUCTIVE]
+        )
 
     def _attribute_wait(self, new: dict[str, float], steps: float) -> None:
         if unseen := min(self._unseen_wait, new.get("communication", 0.0)):

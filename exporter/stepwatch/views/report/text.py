@@ -11,7 +11,7 @@ from stepwatch.parsing.errors import printable
 from stepwatch.runs.folders import runs_folder
 from stepwatch.status.document import Job
 from stepwatch.status.report import Report, Run
-from stepwatch.views import jobs, words
+from stepwatch.views import failures, jobs, words
 from stepwatch.views.findings import FindingGroup
 from stepwatch.views.report import wording
 from stepwatch.views.report.columns import aligned
@@ -26,7 +26,7 @@ def summary(report: Report, is_kept: bool = True) -> str:
     """For the end of a run. If its record is kept, the last line is the command that reads it."""
     reporting = wording.reporting_jobs(report)
     lines = [f"stepwatch summary: {wording.headline(report)}"]
-    lines += _wrapped(words.prose(wording.ending(report)), "  ", most=2)
+    lines += _wrapped(words.prose(failures.of_run(report)), "  ", most=2)
     if reporting:
         job = max(reporting, key=lambda job: job.time.wall_seconds or 0.0)
         if others := len(reporting) - 1:
@@ -50,7 +50,7 @@ def full(report: Report, width: int) -> str:
     console = Console(file=buffer, width=width, color_system=None)
     heading = (
         f"{wording.headline(report)}.",
-        words.prose(wording.ending(report)),
+        words.prose(failures.of_run(report)),
         f"Run {run.id}, {words.period(run.started, run.ended)}",
     )
     for line in filter(None, heading):

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from stepwatch.devices.reading import GpuReading
 from stepwatch.engine.diagnosis.analysis.steady import Steady
 from stepwatch.engine.state.rank import Rank
-from stepwatch.views.words import size
 
 CROWDED = 0.95  # of the GPU, by everything on it
 
@@ -28,10 +27,6 @@ class MemoryUse:
     def is_crowded(self) -> bool:
         taken = (self.peak if self.is_cache_from_setup else self.reserved or self.peak) + self.outside
         return self.retries > 0 or (self.capacity is not None and taken >= CROWDED * self.capacity)
-
-    @property
-    def peak_in_words(self) -> str:
-        return size(self.peak) + " or more" * self.is_lower_bound
 
 
 def memory_use(rank: Rank, gpu: GpuReading | None, latest: Steady) -> MemoryUse | None:

@@ -17,7 +17,7 @@ HICCUPS, SLICES_WITH_HICCUPS = 2, 12
 OF_THE_MEAN_VARIANCE = 0.1
 
 
-class Swing(NamedTuple):
+class WorkVariance(NamedTuple):
     """The variance of a rank's work, and of two parts of it, that its own wait makes up for.
 
     Lengths that change on all ranks at once add nothing to it, nor does a jittery network.
@@ -31,7 +31,7 @@ class Swing(NamedTuple):
     records: int
 
     @classmethod
-    def of(cls, steady: Steady) -> "Swing":
+    def of(cls, steady: Steady) -> "WorkVariance":
         slices, steps = steady.slices, steady.steps
         waited, records = sum([p.wait_seconds for p in slices]), sum([p.records for p in slices])
         wait, freedom = waited / steps, max(1, records - 1)
@@ -63,21 +63,21 @@ class Waits:
 
 
 def waits_of(ranks: list[Steady], spec: JobSpec, stages: int) -> Waits:
-    swings, count = [Swing.of(steady) for steady in ranks], len(ranks)
+    variances, count = [WorkVariance.of(steady) for steady in ranks], len(ranks)
     step = fmean(steady.seconds / steady.steps for steady in ranks)
-    wait, variance = fmean(each.wait for each in swings), fmean(each.work for each in swings)
-    records = sum(each.records for each in swings)
+    wait, variance = fmean(each.wait for each in variances), fmean(each.work for each in variances)
+    records = sum(each.records for each in variances)
     newest_first = ([piece.least_wait for piece in reversed(steady.slices)] for steady in ranks)
     floor = quantile(map(min, zip(*newest_first, strict=False)), 0.5)
-    turns, recurs = wait - floor, fmean(each.usual_wait for each in swings) - floor >= (wait - floor) / 3
+    turns, recurs = wait - floor, fmean(each.usual_wait for each in variances) - floor >= (wait - floor) / 3
     is_merged = sum(steady.steps for steady in ranks) > MERGED_STEPS * records
     if count > 1 and is_merged:
         turns = max(turns, expected_turns(variance, count))  # merging hides the floor, but not the variance
     # No rank can be further above the mean than this, which one late rank among even ones reaches.
     turns = max(0.0, min(turns, math.sqrt(variance * (count - 1)), wait))
-    calmer = sorted(each.work for each in swings)[: count - math.ceil(count / 4)]
+    calmer = sorted(each.work for each in variances)[: count - math.ceil(count / 4)]
     is_shared = recurs and bool(calmer) and fmean(calmer) > OF_THE_MEAN_VARIANCE * variance
-    parts = {"data": fmean(each.data for each in swings), "gc": fmean(each.gc for each in swings)}
+    parts = {"data": fmean(each.data for each in variances), "gc": fmean(each.gc for each in variances)}
     phase = next((name for name, part in parts.items() if part > variance / 2), None)
     rest = wait - turns if stages == 1 else min(wait - turns, floor)  # without another stage's stalls
     bubble = bubble_in(rest, step, spec, stages)

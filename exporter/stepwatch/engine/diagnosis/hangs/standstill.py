@@ -22,8 +22,8 @@ def hang_limit(facts: RankFacts) -> float:
     rank, limit = facts.rank, plain_hang_limit(facts)
     is_slow = rank.is_warming_up or rank.heartbeat.working_phase in SLOW_PHASES
     pauses = sorted(facts.history.pauses)
-    habitual = OF_A_USUAL_PAUSE * pauses[-2] if len(pauses) > 1 else 0.0  # one pause is no habit
-    return max(GRACE * limit if is_slow else limit, habitual)
+    usual = OF_A_USUAL_PAUSE * pauses[-2] if len(pauses) > 1 else 0.0  # one pause is no pattern
+    return max(GRACE * limit if is_slow else limit, usual)
 
 
 def stall_limit(facts: RankFacts) -> float:
@@ -63,21 +63,15 @@ def is_usual_pause(job: JobFacts, culprits: Iterable[RankFacts]) -> bool:
     )
 
 
-def held_until(job: JobFacts) -> float:
+def excused_until(ranks: Collection[Rank]) -> float:
     """The last moment at which a rank was idle, suspended or terminated. Nobody hangs by waiting for that,
     unless something has stopped some ranks' processes and left the others to run."""
-    ranks = job.ranks.values()
-    if all(facts.rank.heartbeat.setting_up and not facts.rank.is_waiting for facts in ranks):
-        return max((facts.now for facts in ranks), default=-math.inf)  # loading may take any time
-    some_run = any(facts.rank.status == "running" and not facts.rank.pause for facts in ranks)
-
-    def excuses_until(facts: RankFacts) -> float:
-        rank = facts.rank
-        if rank.pause and not (rank.is_stopped and some_run):
-            return facts.now
-        return rank.changed_at if rank.status == "terminated" else rank.resumed_at
-
-    return max(map(excuses_until, ranks), default=-math.inf)
+    if all(rank.heartbeat.setting_up and not rank.is_waiting for rank in ranks):
+        return math.inf  # loading may take any time
+    some_run = any(rank.status == "running" and not rank.pause for rank in ranks)
+    if any(rank.pause and not (rank.is_stopped and some_run) for rank in ranks):
+        return math.inf
+    return max(rank.changed_at if rank.status == "terminated" else rank.resumed_at for rank in ranks)
 
 
 def is_stalled(facts: RankFacts) -> bool:

@@ -6,21 +6,22 @@ A healthy host also falls silent, when it holds the GIL while its launch queue i
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from stepwatch.engine.state.rank import Rank
 from stepwatch.wire.messages import Group
 
 SILENT_SECONDS = 3.0  # the client beats once a second
 _PHASE_ORDER = ("data", "forward", "backward", "optimizer")
-_FROZEN = "Even its heartbeats have stopped, so the whole process is frozen."
-_NOT_WAITING = "It is not inside a collective."
-_BEHIND = "It has not reached the collective that its peers have issued."
+Reason = Literal[
+    "stopped", "peers_go_on", "all_outside", "all_stopped", "all_arrived", "not_waiting", "waits_for_nobody",
+    "circle", "frozen", "silent", "behind", "peers_wait", "fewest_steps", "earliest_phase",
+]  # fmt: skip
 
 
 class Suspects(NamedTuple):
     ranks: list[Rank]
-    why: str  # empty when none stands out
+    why: Reason | None  # None when none stands out
 
 
 def silent_ranks(ranks: list[Rank], now: float) -> set[Rank]:
@@ -38,28 +39,25 @@ def proven(ranks: list[Rank], now: float) -> Suspects:
     """For part of a job, where every rank may be waiting for another node."""
     silent = silent_ranks(ranks, now)
     if frozen := [rank for rank in ranks if rank in silent and not rank.gpu]:
-        return Suspects(frozen, _FROZEN)
-    return Suspects(_not_waiting([rank for rank in ranks if rank not in silent]), _NOT_WAITING)
+        return Suspects(frozen, "frozen")
+    return Suspects(_not_waiting([rank for rank in ranks if rank not in silent]), "not_waiting")
 
 
 def likeliest(ranks: list[Rank], now: float) -> Suspects:
     """For a whole job."""
     silent = silent_ranks(ranks, now)
     if frozen := [rank for rank in ranks if rank in silent and not rank.gpu]:
-        return Suspects(_narrow(frozen).ranks, _FROZEN)
+        return Suspects(_narrow(frozen).ranks, "frozen")
     if not silent:
         return _narrow(ranks)
     speaking = [rank for rank in ranks if rank not in silent]
     if speaking and all(rank.is_waiting for rank in speaking):
-        return Suspects(
-            [rank for rank in ranks if rank in silent],
-            "Its heartbeats have stopped, and every rank that still speaks is waiting.",
-        )
+        return Suspects([rank for rank in ranks if rank in silent], "silent")
     if not_waiting := _not_waiting(speaking):
-        return Suspects(_narrow(not_waiting).ranks, _NOT_WAITING)
+        return Suspects(_narrow(not_waiting).ranks, "not_waiting")
     if behind := [rank for rank in _behind(ranks, silent) if not rank.is_waiting]:
-        return Suspects(behind, _BEHIND)
-    return Suspects([rank for rank in ranks if rank in silent or not rank.is_waiting], "")
+        return Suspects(behind, "behind")
+    return Suspects([rank for rank in ranks if rank in silent or not rank.is_waiting], None)
 
 
 def _fell_silent_moving(rank: Rank, now: float) -> bool:
@@ -141,21 +139,21 @@ def _earliest_phase(ranks: list[Rank]) -> list[Rank]:
     return [rank for rank in ranks if rank.heartbeat.working_phase == earliest]
 
 
-_CLUES: dict[Callable[[list[Rank]], list[Rank]], str] = {  # the strongest first
-    _behind: _BEHIND,
-    _not_waiting: _NOT_WAITING,
-    _not_known_to_wait: "Its peers are inside a collective.",
-    _fewest_steps: "It has finished fewer steps than its peers.",
-    _earliest_phase: "Its peers are further into the step.",
+_CLUES: dict[Callable[[list[Rank]], list[Rank]], Reason] = {  # the strongest first
+    _behind: "behind",
+    _not_waiting: "not_waiting",
+    _not_known_to_wait: "peers_wait",
+    _fewest_steps: "fewest_steps",
+    _earliest_phase: "earliest_phase",
 }
 
 
 def _narrow(ranks: list[Rank]) -> Suspects:
     """Each clue that tells the suspects apart narrows them. The first such is the reason."""
-    why = ""
+    why: Reason | None = None
     # A device that is behind may be waiting in a send or a receive, which no group counts.
     if (working := _device_not_waiting(ranks)) and all(rank.is_waiting for rank in _behind(ranks)):
-        ranks, why = working, _NOT_WAITING if len(working) < len(ranks) else ""
+        ranks, why = working, "not_waiting" if len(working) < len(ranks) else None
     for clue, reason in _CLUES.items():
         suspects = clue(ranks)
         if 0 < len(suspects) < len(ranks):

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from stepwatch.engine.diagnosis import wording
 from stepwatch.engine.state.rank import Rank
 from stepwatch.wire.messages import Frame, Group, Link, Members
 
@@ -14,6 +13,15 @@ class Wait(NamedTuple):
     op: str
     site: Frame | None
     missing: list[Rank]
+
+
+class Hop(NamedTuple):
+    """One rank's wait for another."""
+
+    rank: int
+    awaited: int
+    op: str
+    site: Frame | None
 
 
 class WaitGraph:
@@ -53,9 +61,9 @@ class WaitGraph:
         ordered = list(path)
         return ordered[ordered.index(rank) :]
 
-    def path_to(self, root: Rank) -> str:
+    def path_to(self, root: Rank) -> list[Hop]:
         """One chain of waits that ends there, from the far end."""
-        steps: list[str] = []
+        steps: list[Hop] = []
         seen, awaited = {root}, root
         while len(steps) < STEPS_TOLD:
             links = (
@@ -67,12 +75,13 @@ class WaitGraph:
             )
             if (found := next(links, None)) is None:
                 break
-            steps.append(self.in_words(*found, awaited))
+            steps.append(Hop(found[0].number, awaited.number, found[1].op, found[1].site))
             seen.add(awaited := found[0])
-        return f"{'; '.join(reversed(steps))}.".replace("r", "R", 1) if steps else ""
+        return steps[::-1]
 
-    def in_words(self, rank: Rank, wait: Wait, awaited: Rank) -> str:
-        return f"rank {rank.number} waits for rank {awaited.number} in {wait.op}{wording.at(wait.site)}"
+    def first_hop(self, rank: Rank) -> Hop:
+        wait = self.waits[rank][0]
+        return Hop(rank.number, wait.missing[0].number, wait.op, wait.site)
 
     def _waits_of(self, rank: Rank) -> Iterator[Wait]:
         for group in rank.heartbeat.groups or ():

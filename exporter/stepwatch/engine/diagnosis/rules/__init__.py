@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Mapping
 
+from stepwatch.engine.causes import Cause
 from stepwatch.engine.diagnosis.facts import JobFacts, RankFacts
-from stepwatch.engine.diagnosis.finding import Cause, Finding
+from stepwatch.engine.diagnosis.finding import Finding
 from stepwatch.engine.diagnosis.rules import (
     balance,
     gpus,

@@ -4,20 +4,17 @@ import math
 from collections import Counter
 from statistics import fmean
 
+from stepwatch.engine.causes import Cause
 from stepwatch.engine.diagnosis.analysis.delays import Recurrence, recurrence
 from stepwatch.engine.diagnosis.analysis.stages import STANDARD_ERRORS
+from stepwatch.engine.diagnosis.analysis.steady import Cost
 from stepwatch.engine.diagnosis.facts import LEAST_COST_SECONDS, JobFacts, RankFacts
-from stepwatch.engine.diagnosis.finding import Cause, Finding
-from stepwatch.views.words import duration, number
+from stepwatch.engine.diagnosis.finding import Finding, evidence
 
 LEAST_UNEVEN_SECONDS = 0.02  # a step. The scheduler of a busy host makes ranks take turns by less.
 RANKS_IN_TURN = 5  # that rare delays must have struck, or all of fewer
 WITHOUT_HICCUPS = 0.75  # of the threshold, which the usual steps must pass alone
 CHANCE = 3  # standard errors of a share, each about the share over the root of the records
-_UNEVEN_ADVICE = (
-    "Give the ranks equal work in each step: group or pack sequences by length, and balance "
-    "long documents, rollouts or experts. If the inputs are even, look for busy CPUs."
-)
 
 
 def stage_imbalance(job: JobFacts) -> dict[int, Finding]:
@@ -35,15 +32,9 @@ def stage_imbalance(job: JobFacts) -> dict[int, Finding]:
         # The mean alone could be one rank's doing.
         is_heavy = work[index] > (most + even) / 2 and job.paces[stage.usual].work - usual > bar / 2
         if most - even > facts.bar("stage_imbalance", bar) and is_heavy:
-            finding = Finding(
-                "stage_imbalance",
-                f"Stage {index} works {duration(work[index])} a step, against {duration(min(work.values()))} "
-                f"on the lightest. Even stages would win {_win(most - even, step)}.",
-                "Move layers off that stage: the last also has the output head and the loss. "
-                "If it is on one GPU or node, check that hardware too.",
-                cost=(most - even) / step,
-            )
-            found |= dict.fromkeys(stage.ranks, finding)
+            cost, lightest = Cost((most - even) / step, most - even), min(work.values())
+            figures = evidence("stage_imbalance", stage=index, work=work[index], lightest=lightest, cost=cost)
+            found |= dict.fromkeys(stage.ranks, Finding("stage_imbalance", figures, cost=cost.share))
     return found
 
 
@@ -62,62 +53,42 @@ def turns_cost(facts: RankFacts, job: JobFacts, cause: Cause, share: float, leas
 
 def uneven_work(job: JobFacts) -> dict[int, Finding]:
     waits = job.waits
-    if waits is None or job.has_straggler:
+    if waits is None:
         return {}
     found = {}
-    habit, habit_cost = _rare_turns(job)
+    rare, rare_share = _rare_turns(job)
     heavy = next(filter(None, (facts.found.get("stage_imbalance") for facts in job.ranks.values())), None)
     for rank in job.paces:
         facts = job.ranks[rank]
         share = facts.config.thresholds.uneven_share
         seconds = turns_cost(facts, job, "uneven_work", share, LEAST_UNEVEN_SECONDS)
         if seconds and not waits.turns_phase:
-            cost = seconds / waits.step
-            evidence = (
-                "The slowest rank changes from step to step, and the others wait for it. "
-                f"Even work would win {_win(seconds, waits.step)}."
-            )
-            if heavy:
-                evidence += f" With even stages too, it would be {cost + heavy.cost:.0%}."
-        elif habit and (cost := habit_cost) > facts.bar("uneven_work", share):
-            evidence = (
-                f"About every {duration(habit.period)} one rank or another is {duration(habit.seconds)} "
-                f"late, and the others wait for it. Even work would win {cost:.0%} of the time."
-            )
+            cost, delay = Cost(seconds / waits.step, seconds), None
+        elif rare and rare_share > facts.bar("uneven_work", share):
+            cost, delay = Cost(rare_share, rare_share * waits.step), rare
         else:
             continue
-        job.in_turn.add("uneven_work")
-        found[rank] = Finding("uneven_work", evidence + _spread(facts), _UNEVEN_ADVICE, cost=cost)
+        figures = evidence(
+            "uneven_work", cost=cost, delay=delay, stages_share=heavy and heavy.cost, **_spread(facts)
+        )
+        found[rank] = Finding("uneven_work", figures, cost=cost.share, is_in_turn=True)
     return found
 
 
 def pipeline_bubble(job: JobFacts) -> dict[int, Finding]:
     waits = job.waits
-    if waits is None or job.found & {"stage_imbalance", "straggler"}:
+    if waits is None:
         return {}
     found = {}
     for rank in job.paces:
         facts = job.ranks[rank]
         bar = max(facts.config.thresholds.bubble_share * waits.step, LEAST_COST_SECONDS)
         if waits.bubble > facts.bar("pipeline_bubble", bar):
-            spec = facts.expectation.spec
-            batches = (
-                f"Micro-batches a step: {spec.gradient_accumulation}."
-                if "gradient_accumulation" in spec.given
-                else "The number of micro-batches is not known, so this includes the transfers."
-            )
-            found[rank] = Finding(
-                "pipeline_bubble",
-                f"The {job.stage_count} stages are even, and wait for each other. A full pipeline would win "
-                f"{_win(waits.bubble, waits.step)}. {batches}",
-                "Use more micro-batches a step, fewer stages, or an interleaved schedule.",
-                cost=waits.bubble / waits.step,
-            )
+            spec, cost = facts.expectation.spec, Cost(waits.bubble / waits.step, waits.bubble)
+            batches = spec.gradient_accumulation if "gradient_accumulation" in spec.given else None
+            figures = evidence("pipeline_bubble", stages=job.stage_count, cost=cost, micro_batches=batches)
+            found[rank] = Finding("pipeline_bubble", figures, cost=cost.share)
     return found
-
-
-def _win(seconds: float, step: float) -> str:
-    return f"{seconds / step:.0%} of the time, {duration(seconds)} a step"
 
 
 def _rare_turns(job: JobFacts) -> tuple[Recurrence | None, float]:
@@ -130,24 +101,20 @@ def _rare_turns(job: JobFacts) -> tuple[Recurrence | None, float]:
         if delay.phase not in ("data", "gc")
     ]
     steady = ranks[0].steady
-    if len(ranks) < 2 or not steady or not (habit := recurrence([delay for delay, _ in late], steady)):
+    if len(ranks) < 2 or not steady or not (rare := recurrence([delay for delay, _ in late], steady)):
         return None, 0.0
-    since, least = habit.delays[0].ended_at - habit.seconds, habit.seconds / 2
+    since, least = rare.delays[0].ended_at - rare.seconds, rare.seconds / 2
     struck = Counter(number for delay, number in late if delay.ended_at >= since and delay.seconds >= least)
     if len(struck) < min(len(ranks), RANKS_IN_TURN) or min(struck.values()) < max(struck.values()) / 4:
         return None, 0.0
     # Of each delay, the part that the ranks would still work if they shared it.
-    shared = struck.total() / sum(delay.seconds >= least for delay in habit.delays) / len(ranks)
-    return habit, habit.share * (1 - shared)
+    shared = struck.total() / sum(delay.seconds >= least for delay in rare.delays) / len(ranks)
+    return rare, rare.share * (1 - shared)
 
 
-def _spread(facts: RankFacts) -> str:
+def _spread(facts: RankFacts) -> dict[str, tuple[float, float] | None]:
     slices = facts.steady.slices if facts.steady else []
     tokens = [piece.counts["tokens"] / piece.steps for piece in slices if "tokens" in piece.counts]
     rollouts = [piece.phases["generation"] / piece.steps for piece in slices if "generation" in piece.phases]
-    told = ""
-    if tokens and max(tokens) > min(tokens):
-        told += f" This rank's steps hold from {number(min(tokens))} to {number(max(tokens))} tokens."
-    if rollouts and max(rollouts) > min(rollouts):
-        told += f" Its generation takes from {duration(min(rollouts))} to {duration(max(rollouts))}."
-    return told
+    both = {"tokens": tokens, "rollouts": rollouts}
+    return {name: (min(each), max(each)) if len(set(each)) > 1 else None for name, each in both.items()}

@@ -1,12 +1,10 @@
 """The GPU is slowing the rank, or is faulty."""
 
 from stepwatch.devices.reading import SEVERE_REASONS
-from stepwatch.engine.diagnosis import wording
 from stepwatch.engine.diagnosis.analysis.gpu_history import LOW_CLOCK
 from stepwatch.engine.diagnosis.analysis.history import Speed
 from stepwatch.engine.diagnosis.facts import JobFacts, RankFacts
-from stepwatch.engine.diagnosis.finding import Finding
-from stepwatch.views.words import duration
+from stepwatch.engine.diagnosis.finding import Finding, evidence
 
 
 def throttled(facts: RankFacts, job: JobFacts) -> Finding | None:
@@ -15,29 +13,21 @@ def throttled(facts: RankFacts, job: JobFacts) -> Finding | None:
         return None
     throttle, speed = gpu.throttle, Speed.of(latest, 0.5)
     usual_hertz = gpu.usual_hertz or gpu.reading.max_clock_hertz.get("sm")
-    usual, whose = facts.history.usual, "before"
-    if usual is None or facts.history.usual_until > throttle.since:  # never seen at full speed
+    usual = facts.history.usual
+    if is_by_peer := usual is None or facts.history.usual_until > throttle.since:  # never seen at full speed
         peer_steps = job.unthrottled_rank.latest if job.unthrottled_rank else None
-        usual, whose = Speed.of(peer_steps, 0.5) if peer_steps else None, "on a peer"
+        usual = Speed.of(peer_steps, 0.5) if peer_steps else None
     if usual:
         bar = facts.bar("throttled", facts.config.thresholds.throttled)
         if speed.compute <= usual.compute * speed.load_over(usual) * (1 + bar):
             return None
-        cost = f" Compute takes {duration(speed.compute)} a step against {duration(usual.compute)} {whose}."
-    elif (
-        throttle.reasons & SEVERE_REASONS
-        and throttle.hertz
-        and throttle.hertz < LOW_CLOCK * (usual_hertz or 0)
+    elif not (
+        throttle.reasons & SEVERE_REASONS and 0 < (throttle.hertz or 0) < LOW_CLOCK * (usual_hertz or 0)
     ):
-        cost = ""  # with nothing to compare, so low a clock is proof enough
-    else:
-        return None
-    clock = f" at {throttle.hertz / 1e6:.0f} MHz" if throttle.hertz else ""
-    clock += f", down from {usual_hertz / 1e6:.0f}" if clock and usual_hertz else ""
+        return None  # with nothing to compare, only so low a clock is proof
+    figures = {"throttle": throttle, "usual_hertz": usual_hertz, "is_by_peer": is_by_peer}
     return Finding(
-        "throttled",
-        f"Its GPU is throttled ({wording.reasons(throttle.reasons)}){clock}.{cost}",
-        "Check the node's cooling and power supply, and the limits in `nvidia-smi -q -d POWER,CLOCK`.",
+        "throttled", evidence("throttled", compute=usual and (usual.compute, speed.compute), **figures)
     )
 
 
@@ -45,21 +35,10 @@ def gpu_fault(facts: RankFacts) -> Finding | None:
     gpu = facts.gpu
     if gpu is None or facts.rank.status in ("finished", "terminated"):
         return None
-    signs = [
-        f"it reported {error} {duration(facts.now - at)} ago"
-        for error, at in gpu.errors_at.items()
-        if facts.now - at <= facts.config.forget_after_seconds
-    ]
-    if gpu.is_down:
-        signs.append("it does not answer NVML")
-    if gpu.reading.recovery_action not in (None, "none"):
-        signs.append(f"the driver asks for a {wording.reasons([gpu.reading.recovery_action or ''])}")
-    if gpu.reading.row_remap_failed:
-        signs.append("it could not remap a bad row of memory")
-    if not signs:
+    since, reading = facts.now - facts.config.forget_after_seconds, gpu.reading
+    ages = {error: facts.now - at for error, at in gpu.errors_at.items() if at >= since}
+    action = None if reading.recovery_action == "none" else reading.recovery_action
+    if not (ages or gpu.is_down or action or reading.row_remap_failed):
         return None
-    return Finding(
-        "gpu_fault",
-        f"{gpu.reading.identity.uuid} is faulty: {'; '.join(signs)}.",
-        "Drain the node, read dmesg, reset the GPU, and restart the job from a checkpoint elsewhere.",
-    )
+    figures = evidence("gpu_fault", gpu=reading, error_ages=ages, is_down=gpu.is_down, action=action)
+    return Finding("gpu_fault", figures)

@@ -2,9 +2,8 @@
 
 from stepwatch.engine.diagnosis.analysis.steady import ENOUGH_OF_WINDOW
 from stepwatch.engine.diagnosis.facts import LEAST_COST_SECONDS, JobFacts, RankFacts
-from stepwatch.engine.diagnosis.finding import Finding
+from stepwatch.engine.diagnosis.finding import Finding, evidence
 from stepwatch.engine.state.growth import Growth
-from stepwatch.views.words import duration, size
 
 REACH = 500  # growth is projected at most this many times as far as it has been seen
 NEARLY_ALWAYS = 0.85
@@ -38,16 +37,9 @@ def _growing_ranks(ranks: list[RankFacts]) -> dict[int, Finding]:
             each.rate for peer, each in growing if peer.rank.host.latest.limit_bytes == host.limit_bytes
         )
         if _is_near(facts, left := host.free_bytes / rate, growth):
-            evidence = (
-                f"Its host memory, with its loader workers', grows by {size(growth.rate * 60)} a minute, "
-                f"and is at {size(host.memory_bytes)}. The {size(host.free_bytes)} that is left of "
-                f"{size(host.limit_bytes)} runs out in {duration(left)}."
-            )
-            advice = (
-                "Save a checkpoint. Look for a list or a cache that grows with each step, "
-                "and for a dataset of Python objects, which each loader worker slowly copies."
-            )
-            found[facts.rank.number] = Finding("host_memory", evidence, advice, left, is_certain=True)
+            sizes = {"held": host.memory_bytes, "free": host.free_bytes, "limit": host.limit_bytes}
+            figures = evidence("host_memory", rate=growth.rate, left=left, **sizes)
+            found[facts.rank.number] = Finding("host_memory", figures, left, is_certain=True)
     return found
 
 
@@ -60,12 +52,8 @@ def _growing_shared_memory(ranks: list[RankFacts]) -> dict[int, Finding]:
     free = host.shm_free_bytes if host.free_bytes is None else min(host.shm_free_bytes, host.free_bytes)
     if not _is_near(facts, left := free / growth.rate, growth):
         return {}
-    evidence = (
-        f"/dev/shm on its host grows by {size(growth.rate * 60)} a minute, and holds {size(host.shm_bytes)}. "
-        f"The {size(free)} that is left for it runs out in {duration(left)}."
-    )
-    advice = "Save a checkpoint. Look for files left in /dev/shm, and for a loader's batches that are kept."
-    return {facts.rank.number: Finding("host_memory", evidence, advice, left, is_certain=True)}
+    figures = evidence("shared_memory", rate=growth.rate, held=host.shm_bytes, free=free, left=left)
+    return {facts.rank.number: Finding("host_memory", figures, left, is_certain=True)}
 
 
 def _is_near(facts: RankFacts, left: float, growth: Growth) -> bool:
@@ -86,27 +74,12 @@ def cpu_starved(facts: RankFacts) -> Finding | None:
     if host.quota_cores and throttled >= facts.bar("cpu_starved", THROTTLED_PERIODS):
         is_tight = host.quota_cores <= 1 and not is_gpu_fed
         if is_tight or is_late or "input_bound" in facts.found:
-            return Finding(
-                "cpu_starved",
-                f"Its cgroup may use {_cores(host.quota_cores)}, and is throttled in {throttled:.0%} "
-                "of the scheduler's periods.",
-                "Raise the CPU limit, or use fewer loader workers and a lower OMP_NUM_THREADS.",
-            )
+            return Finding("cpu_starved", evidence("cpu_quota", cores=host.quota_cores, share=throttled))
     if waiting < facts.bar("cpu_starved", config.thresholds.cpu_wait_share):
         return None
     is_tight = (host.cores == 1 or waiting >= facts.bar("cpu_starved", NEARLY_ALWAYS)) and not is_gpu_fed
     is_costly = is_tight or (is_late and waiting >= facts.bar("cpu_starved", WAITS_A_RUN * running))
     if not is_costly or waiting * steady.seconds / steady.steps < LEAST_COST_SECONDS:
         return None
-    allowed = f" It may run on {_cores(host.cores)}." if host.cores else ""
-    return Finding(
-        "cpu_starved",
-        f"Its training thread waits for a core {waiting:.0%} of the time, and runs {running:.0%}.{allowed}",
-        "Look for other processes on its cores, and check its CPU binding, "
-        "the number of loader workers and OMP_NUM_THREADS.",
-        cost=waiting,
-    )
-
-
-def _cores(count: float) -> str:
-    return f"{count:.3g} core{'s' * (count != 1)}"
+    figures = evidence("cpu_starved", waiting=waiting, running=running, cores=host.cores)
+    return Finding("cpu_starved", figures, cost=waiting)

@@ -3,12 +3,9 @@
 import itertools
 import statistics
 
-from stepwatch.engine.diagnosis import wording
 from stepwatch.engine.diagnosis.analysis.history import Floor, floors_of
-from stepwatch.engine.diagnosis.analysis.memory_use import MemoryUse
 from stepwatch.engine.diagnosis.facts import RankFacts
-from stepwatch.engine.diagnosis.finding import Finding
-from stepwatch.views.words import duration, size
+from stepwatch.engine.diagnosis.finding import Finding, evidence
 
 BLOCKS = 6
 LEAST_RISE = 0.2  # of the mean rise between blocks; a single jump is not a leak
@@ -17,9 +14,6 @@ LEAK_WITH_NO_CAPACITY = 0.02  # of the memory in use, in a window or in a minute
 UNUSED_WHEN_CROWDED = 0.4  # of the fragmentation threshold
 LEAST_UNUSED_BYTES = 1e9
 LEAST_SURPRISE_BYTES = 256e6
-_SHRINK_ADVICE = (
-    "`stepwatch plan` shows what a smaller micro-batch, checkpointing or more sharding would free."
-)
 
 
 def leak(facts: RankFacts) -> Finding | None:
@@ -38,9 +32,6 @@ def leak(facts: RankFacts) -> Finding | None:
     rate = next(filter(None, map(_steady_growth, spans)), None)
     if rate is None:
         return None
-    evidence = (
-        f"Memory held between steps grows by {size(rate * 60)} a minute, and is at {size(floors[-1].bytes)}."
-    )
     left = None if use.free_at_peak is None else use.free_at_peak / rate
     if left is None:
         growth = rate * max(facts.config.window_seconds, 60)
@@ -48,10 +39,7 @@ def leak(facts: RankFacts) -> Finding | None:
             return None
     elif facts.bar("memory_leak", left) > facts.config.thresholds.leak_horizon_seconds:
         return None
-    else:
-        evidence += f" At that rate it runs out in {duration(left)}."
-    advice = "Look for tensors kept across steps, such as a loss stored without .item() or .detach()."
-    return Finding("memory_leak", evidence, advice, seconds_left=left)
+    return Finding("memory_leak", evidence("memory_leak", rate=rate, held=floors[-1].bytes, left=left), left)
 
 
 def _steady_growth(floors: list[Floor]) -> float | None:
@@ -81,27 +69,18 @@ def fragmentation(facts: RankFacts) -> Finding | None:
     threshold = facts.config.thresholds.fragmentation * (UNUSED_WHEN_CROWDED if use.is_crowded else 1)
     if unused <= facts.bar("fragmentation", max(threshold * use.reserved, LEAST_UNUSED_BYTES)):
         return None
-    return Finding(
-        "fragmentation",
-        f"The allocator holds {size(use.reserved)}, but tensors peak at {size(use.peak)}.{_retries(use)}",
-        "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, and pad batches to fewer shapes.",
-    )
+    return Finding("fragmentation", evidence("fragmentation", use=use))
 
 
 def oom_risk(facts: RankFacts) -> Finding | None:
     if (use := facts.memory) is None:
         return None
-    free, capacity = use.free_at_peak, use.capacity
-    is_full, room = False, ""
+    free, capacity, is_full = use.free_at_peak, use.capacity, False
     if free is not None and capacity is not None:
         is_full = facts.bar("oom_risk", free) < facts.config.thresholds.free_memory * capacity
-        room = f", which leaves {'at most ' * use.is_lower_bound}{size(free)} of the GPU's {size(capacity)}"
     if not is_full and ("fragmentation" in facts.found or not use.is_crowded):
         return None
-    outside = f" {size(use.outside)} is in use outside its allocator." if use.outside > 2e9 else ""
-    return Finding(
-        "oom_risk", f"Tensors peak at {use.peak_in_words}{room}.{outside}{_retries(use)}", _SHRINK_ADVICE
-    )
+    return Finding("oom_risk", evidence("oom_risk", use=use))
 
 
 def over_prediction(facts: RankFacts) -> Finding | None:
@@ -112,13 +91,7 @@ def over_prediction(facts: RankFacts) -> Finding | None:
     bar = max(facts.config.thresholds.over_prediction * expected, LEAST_SURPRISE_BYTES)
     if use.peak - expected <= facts.bar("memory_over_prediction", bar):
         return None
-    return Finding(
-        "memory_over_prediction",
-        f"Tensors peak at {use.peak_in_words}, {use.peak / expected - 1:.0%} over "
-        f"the predicted {size(expected)}.",
-        "Check that sharding, precision and checkpointing are in effect as the job's keys say, "
-        "and look for a second model.",
-    )
+    return Finding("memory_over_prediction", evidence("memory_over_prediction", use=use, predicted=expected))
 
 
 def out_of_memory(facts: RankFacts) -> Finding | None:
@@ -131,17 +104,10 @@ def out_of_memory(facts: RankFacts) -> Finding | None:
             return None
     elif age > config.window_seconds:
         return None
-    ending = ", and the process ended" if failure.was_fatal else ""
-    peak = f" Tensors had peaked at {size(failure.peak_bytes)}." if failure.peak_bytes else ""
-    if failure.allocated_bytes is not None and failure.reserved_bytes is not None:
-        peak = f" Tensors held {size(failure.allocated_bytes)}, of {size(failure.reserved_bytes)} reserved."
-    if predicted := facts.expectation.peak_of(facts.rank):
-        peak += f" The predicted peak was {size(predicted.allocated_bytes)}."
-    request = f" of {size(failure.request_bytes)}" if failure.request_bytes else ""
+    peak = facts.expectation.peak_of(facts.rank)
     stack = (facts.rank.bye.stack or ()) if failure.was_fatal else ()
-    evidence = f"An allocation{request} failed {duration(age)} ago{wording.where(stack)}{ending}.{peak}"
-    return Finding("out_of_memory", evidence, facts.remedy or _SHRINK_ADVICE, is_certain=True, stack=stack)
-
-
-def _retries(use: MemoryUse) -> str:
-    return f" It had to empty its cache {use.retries:.0f} times." if use.retries else ""
+    predicted = peak.allocated_bytes if peak else None
+    figures = evidence(
+        "out_of_memory", failure=failure, age=age, stack=stack, predicted=predicted, remedy=facts.remedy
+    )
+    return Finding("out_of_memory", figures, is_certain=True, stack=stack)

@@ -4,17 +4,14 @@ import math
 from collections.abc import Mapping
 from statistics import fmean
 
-from stepwatch.engine.diagnosis import wording
 from stepwatch.engine.diagnosis.analysis.delays import Recurrence, recurrence
 from stepwatch.engine.diagnosis.analysis.pace import Pace
 from stepwatch.engine.diagnosis.analysis.stages import STANDARD_ERRORS, Stage
+from stepwatch.engine.diagnosis.analysis.steady import Cost
 from stepwatch.engine.diagnosis.facts import LEAST_COST_SECONDS, JobFacts, RankFacts
-from stepwatch.engine.diagnosis.finding import Finding
-from stepwatch.engine.diagnosis.rules.phases import COLLECTOR_ADVICE, LOADER_ADVICE
+from stepwatch.engine.diagnosis.finding import Finding, evidence
 from stepwatch.engine.scores import bus_bandwidths
 from stepwatch.engine.state.step_totals import StepTotals
-from stepwatch.views.words import duration, size
-from stepwatch.views.words import number as figure
 
 NEAR_THE_WORST = 0.5  # of its excess
 BESIDE_A_WORSE = 2  # times the bar, for a rank that is not near the worst
@@ -22,9 +19,6 @@ AMONG_UNEVEN = 1.5  # times the standard errors, as some rank always draws sever
 BY_CHANCE = 0.005  # that delays which strike any rank would all have struck the same few
 OF_THE_SUSPECTS = 0.25  # the most that their peers may be delayed
 _IN_TURN = frozenset({"uneven_work", "input_bound", "gc_pauses"})
-_OWN_WORK_ADVICE = (
-    "Look for work that only this rank does, longer inputs, or another process on its GPU or CPUs."
-)
 
 
 def stragglers(job: JobFacts) -> dict[int, Finding]:
@@ -40,7 +34,7 @@ def stragglers(job: JobFacts) -> dict[int, Finding]:
 
 
 def communication_bound(job: JobFacts) -> dict[int, Finding]:
-    if "straggler" in job.found or job.waits is None:
+    if job.waits is None:
         return {}
     most = job.waits.transfer
     if job.stage_count == 1:  # the newest steps may wait longer than the window's
@@ -49,7 +43,7 @@ def communication_bound(job: JobFacts) -> dict[int, Finding]:
 
 
 def _slow(job: JobFacts, paces: Mapping[int, Pace], stage: Stage, busiest: float) -> dict[int, Finding]:
-    """The ranks whose extra work the others' wait matches. Only mending them all wins the whole cost.
+    """The ranks whose extra work the others' wait matches. Only fixing them all wins the whole cost.
 
     `busiest` is the usual work of the heaviest stage. A rank that is done before that holds nobody up.
     """
@@ -73,66 +67,57 @@ def _slow(job: JobFacts, paces: Mapping[int, Pace], stage: Stage, busiest: float
             slow.append(number)
     if not slow:
         return {}
-    found, whom = {}, wording.ranks(slow) if len(slow) > 1 else "it"
+    found = {}
     cost = max((paces[n].work - busiest) / (paces[n].work + paces[n].wait) for n in slow)
     for number in slow:
         work = paces[number].work
-        why, advice = _why_slow(job.ranks[number], job.ranks[stage.usual], work - usual.work)
-        found[number] = Finding(
-            "straggler",
-            f"It works {duration(work)} a step against {duration(usual.work)} on rank {stage.usual}. "
-            f"The others wait for {whom}, which costs the job {cost:.0%} of its time.{why}",
-            advice,
-            cost=cost,
+        why = _why_slow(job.ranks[number], job.ranks[stage.usual], work - usual.work)
+        figures = evidence(
+            "straggler", work=(usual.work, work), peer=stage.usual, slow=slow, share=cost, **why
         )
+        found[number] = Finding("straggler", figures, cost=cost)
     return found
 
 
 def _often_late(job: JobFacts, stage: Stage) -> dict[int, Finding]:
     """Ranks whose delays recur, while their peers have too few for that to be chance."""
     ranks = [job.ranks[number] for number in stage.ranks]
-    habits = {
-        facts.rank.number: habit
+    recurring = {
+        facts.rank.number: own
         for facts in ranks
         if facts.steady
-        and (habit := recurrence(facts.history.delays.kept, facts.steady))
-        and habit.share > facts.bar("straggler", facts.config.thresholds.straggler) / 2
+        and (own := recurrence(facts.history.delays.kept, facts.steady))
+        and own.share > facts.bar("straggler", facts.config.thresholds.straggler) / 2
     }
-    if not 0 < len(habits) < len(ranks):
+    if not 0 < len(recurring) < len(ranks):
         return {}
-    delays = [delay for habit in habits.values() for delay in habit.delays]
-    first = job.ranks[next(iter(habits))]
+    delays = [delay for own in recurring.values() for delay in own.delays]
+    first = job.ranks[next(iter(recurring))]
     if not (together := first.steady and recurrence(delays, first.steady)):
         return {}
     # Only one stage may have a loader. Other delays could have struck any rank of the job.
     fields = [ranks] if any(d.phase == "data" for d in delays) else [ranks, list(job.ranks.values())]
-    if all(_may_be_chance(habits, together, field) for field in fields):
+    if all(_may_be_chance(recurring, together, field) for field in fields):
         return {}
     if together.share <= first.bar("straggler", first.config.thresholds.straggler):
         return {}
     found = {}
-    for number, habit in habits.items():
-        phase = max(habit.delays, key=lambda delay: delay.seconds).phase
-        found[number] = Finding(
-            "straggler",
-            f"About every {duration(habit.period)} it is {duration(habit.seconds)} late, in {phase}. "
-            f"The others wait for it, which costs the job {habit.share:.0%} of its time.",
-            {"data": LOADER_ADVICE, "gc": COLLECTOR_ADVICE}.get(phase, _OWN_WORK_ADVICE),
-            cost=habit.share,
-        )
+    for number, own in recurring.items():
+        phase = max(own.delays, key=lambda delay: delay.seconds).phase
+        found[number] = Finding("straggler", evidence("often_late", phase=phase, delay=own), cost=own.share)
     return found
 
 
-def _may_be_chance(habits: Mapping[int, Recurrence], together: Recurrence, field: list[RankFacts]) -> bool:
+def _may_be_chance(recurring: Mapping[int, Recurrence], together: Recurrence, field: list[RankFacts]) -> bool:
     """Whether delays that strike any rank of the field could have struck those so often."""
-    delays = [delay for habit in habits.values() for delay in habit.delays]
-    since, least = min(delays).ended_at, min(habit.seconds for habit in habits.values()) / 2
-    if any(facts.held & _IN_TURN for facts in field if facts.rank.number not in habits):
+    delays = [delay for own in recurring.values() for delay in own.delays]
+    since, least = min(delays).ended_at, min(own.seconds for own in recurring.values()) / 2
+    if any(facts.held.keys() & _IN_TURN for facts in field if facts.rank.number not in recurring):
         since = -math.inf  # among ranks that take turns, one will have a run of bad luck
     others = sum(
         delay.ended_at >= since and delay.seconds >= least
         for facts in field
-        if facts.rank.number not in habits
+        if facts.rank.number not in recurring
         for delay in facts.history.delays.kept
     )
     count = sum(delay.seconds >= least for delay in delays)
@@ -140,10 +125,10 @@ def _may_be_chance(habits: Mapping[int, Recurrence], together: Recurrence, field
         return True
     # Ranks that are late in the same steps, as those that share a batch are, count as one.
     at_once = sum(delay.ended_at >= together.delays[0].ended_at for delay in delays) / len(together.delays)
-    group = min(len(habits), max(1, round(at_once)))
+    group = min(len(recurring), max(1, round(at_once)))
     count, others = count // group, others // group
-    ways = math.comb(len(field) // group, len(habits) // group) * math.comb(count + others, others)
-    return math.log(ways) + count * math.log(len(habits) / len(field)) > math.log(BY_CHANCE)
+    ways = math.comb(len(field) // group, len(recurring) // group) * math.comb(count + others, others)
+    return math.log(ways) + count * math.log(len(recurring) / len(field)) > math.log(BY_CHANCE)
 
 
 def _communication_bound(job: JobFacts, paces: Mapping[int, Pace], most: float) -> dict[int, Finding]:
@@ -156,39 +141,26 @@ def _communication_bound(job: JobFacts, paces: Mapping[int, Pace], most: float) 
         facts, share = job.ranks[number], transfer / (pace.work + pace.wait or math.inf)
         bar = facts.bar("communication_bound", facts.config.thresholds.communication_share)
         if share > bar and transfer > facts.bar("communication_bound", LEAST_COST_SECONDS):
-            found[number] = Finding(
-                "communication_bound",
-                f"Compute waits for collectives {share:.0%} of the time, {duration(transfer)} a step, "
-                f"even when no rank is late.{_busiest_collective(facts)}",
-                "Raise the micro-batch or the accumulation, shard within a node (hybrid_shard), "
-                "and compare the bus bandwidth with nccl-tests.",
-                cost=share,
-            )
+            busiest = _busiest_collective(facts)
+            figures = evidence("communication_bound", cost=Cost(share, transfer), busiest=busiest)
+            found[number] = Finding("communication_bound", figures, cost=share)
     return found
 
 
-def _why_slow(facts: RankFacts, peer: RankFacts, excess: float) -> tuple[str, str]:
+def _why_slow(facts: RankFacts, peer: RankFacts, excess: float) -> dict[str, object]:
     own, others = (each.latest.phases if each.latest else {} for each in (facts, peer))
     extra = {phase: seconds - others.get(phase, 0.0) for phase, seconds in own.items()}
     extra.pop("communication", None)
     phase = max(extra, key=extra.__getitem__, default="other")
-    is_clear, longer = extra.get(phase, 0.0) >= excess / 2, duration(max(0.0, extra.get(phase, 0.0)))
-    if is_clear and phase == "data":
-        return f" Its loader takes {longer} longer.", LOADER_ADVICE
-    if is_clear and phase == "gc":
-        return f" It spends {longer} longer in garbage collection.", COLLECTOR_ADVICE
-    if facts.gpu and facts.gpu.throttle:
-        return (
-            f" Its GPU is throttled ({wording.reasons(facts.gpu.throttle.reasons)}).",
-            "Check that GPU's cooling and power, or move the rank to another.",
-        )
+    longer = extra.get(phase, 0.0)
     tokens, usual_tokens = _tokens_a_step(facts), _tokens_a_step(peer)
     has_more = tokens and usual_tokens and tokens > (1 + facts.config.thresholds.straggler) * usual_tokens
-    return (
-        (f" It spends {longer} longer in {phase}." if is_clear else "")
-        + (f" Its steps hold {figure(tokens)} tokens against {figure(usual_tokens)}." if has_more else ""),
-        _OWN_WORK_ADVICE,
-    )
+    return {
+        "phase": phase if longer >= excess / 2 else None,
+        "longer": longer,
+        "throttle": facts.gpu.throttle.reasons if facts.gpu and facts.gpu.throttle else None,
+        "tokens": (usual_tokens, tokens) if has_more else None,
+    }
 
 
 def _tokens_a_step(facts: RankFacts) -> float:
@@ -196,10 +168,11 @@ def _tokens_a_step(facts: RankFacts) -> float:
     return sum(piece.counts.get("tokens", 0) for piece in latest.slices) / latest.steps if latest else 0.0
 
 
-def _busiest_collective(facts: RankFacts) -> str:
+def _busiest_collective(facts: RankFacts) -> tuple[str, float] | None:
+    """With its bus bandwidth."""
     total = StepTotals.of(facts.latest.slices if facts.latest else ())
     bandwidths = bus_bandwidths(total)
     if not bandwidths:
-        return ""
+        return None
     op = max(bandwidths, key=lambda op: total.operations[op]["seconds"])
-    return f" Most of it is {op}, at a bus bandwidth of {size(bandwidths[op])}/s."
+    return op, bandwidths[op]

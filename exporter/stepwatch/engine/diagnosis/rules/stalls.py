@@ -1,9 +1,11 @@
 """A job has stopped: `stall` says so soon, and becomes `hang`."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
+from stepwatch.engine.causes import Cause
 from stepwatch.engine.diagnosis.facts import JobFacts, RankFacts
-from stepwatch.engine.diagnosis.finding import Cause, Finding
+from stepwatch.engine.diagnosis.finding import Finding
 from stepwatch.engine.diagnosis.hangs import culprits, standstill
 from stepwatch.engine.diagnosis.hangs.disagreement import disagreement_among
 from stepwatch.engine.diagnosis.rules.lost import first_to_fail
@@ -17,14 +19,14 @@ def hangs(job: JobFacts) -> dict[int, Finding]:
 
 
 def stalls(job: JobFacts) -> dict[int, Finding]:
-    if not job.standing or _has_lost_a_rank(job) or any("hang" in facts.held for facts in job.ranks.values()):
+    if not job.standing or _has_lost_a_rank(job):
         return {}
     if job.standing[0].config.hang_after_seconds <= job.standing[0].config.stall_after_seconds:
         return {}
     if all(facts.rank.heartbeat_at is None for facts in job.ranks.values()):
         return {}  # such a trainer cannot say that it is saving or evaluating
     if deadlock := _deadlock("stall", job, job.standing):
-        return deadlock
+        return _certain(deadlock)
     stalled = {f.rank.number: f for f in job.standing if f.still_seconds > standstill.stall_limit(f)}
     if not stalled or standstill.is_excused(job, stalled, standstill.least_limit(job.standing[0])):
         return {}
@@ -35,20 +37,20 @@ def stalls(job: JobFacts) -> dict[int, Finding]:
     holds_up_others = len(blamed) < len(stalled)
     if any(standstill.is_starting_slowly(facts, holds_up_others) for facts in blamed):
         return {}
-    return {} if standstill.is_usual_pause(job, blamed) else found
+    return {} if standstill.is_usual_pause(job, blamed) else _certain(found)
 
 
 def _has_lost_a_rank(job: JobFacts) -> bool:
     return any(facts.rank.status in ("lost", "terminated") for facts in job.ranks.values())
 
 
-def _deadlock(cause: Cause, job: JobFacts, overdue: list[RankFacts]) -> dict[int, Finding]:
-    """It is proof, so no phase and no habit excuses it."""
+def _deadlock(cause: Cause, job: JobFacts, overdue: Sequence[RankFacts]) -> dict[int, Finding]:
+    """It is proof, so no phase and no usual pause excuses it."""
     if not any(facts.rank.is_waiting is not False for facts in overdue):
         return {}
     found = disagreement_among(facts.rank for facts in job.ranks.values())
     standing = [facts.rank for facts in job.standing]
-    return culprits.of_disagreement(cause, found, standing, overdue[0].now) if found else {}
+    return culprits.of_disagreement(cause, job, found, standing, overdue[0].now) if found else {}
 
 
 def _standstill(cause: Cause, job: JobFacts, stalled: list[RankFacts]) -> dict[int, Finding]:
@@ -68,7 +70,11 @@ def _timed_out(job: JobFacts) -> dict[int, Finding]:
     ranks = [facts.rank for facts in job.ranks.values() if facts.rank.status != "finished"]
     now = max(facts.now for facts in job.ranks.values())
     if disagreement := disagreement_among(facts.rank for facts in job.ranks.values()):
-        found = culprits.of_disagreement("hang", disagreement, ranks, now)
+        found = culprits.of_disagreement("hang", job, disagreement, ranks, now)
     else:
         found = culprits.of_standstill("hang", job, ranks, now)
+    return _certain(found)
+
+
+def _certain(found: dict[int, Finding]) -> dict[int, Finding]:
     return {number: replace(finding, is_certain=True) for number, finding in found.items()}

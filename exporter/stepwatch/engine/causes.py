@@ -1,0 +1,73 @@
+"""Every cause that a finding can have, and how it is treated. docs/development.md shows how to add one."""
+
+from typing import Literal, NamedTuple
+
+Cause = str  # a key of `CAUSES`
+Severity = Literal["critical", "warning"]
+
+
+class Alert(NamedTuple):
+    """What `make rules` writes for Prometheus."""
+
+    for_minutes: int = 5
+    keep_minutes: int = 5
+    muted_by: tuple[Cause, ...] = ()  # anywhere in the job, so that one fault gives one alert
+    severity: Severity | None = None  # where it is not the finding's
+
+
+class Row(NamedTuple):
+    severity: Severity = "warning"
+    alert: Alert | None = Alert()
+    account: str | None = None  # of lost time
+    hidden_by: tuple[Cause, ...] = ()  # found in this round: on the rank, or on any for a job's rule
+    hidden_while: tuple[Cause, ...] = ()  # one of these still holds on any rank
+    explains_waits: bool = False  # so that longer waits are no `slowdown`
+    is_stop: bool = False  # the job stands still, until it goes on or ends
+    becomes: Cause | None = None  # once that shows, the two are told as that one alone
+
+    @property
+    def is_urgent(self) -> bool:
+        """It is an event, with no threshold to hover around."""
+        return self.severity == "critical" or self.is_stop
+
+
+_DEATHS = ("out_of_memory", "gpu_fault")
+
+CAUSES: dict[Cause, Row] = {  # the most urgent first
+    "out_of_memory": Row("critical", Alert(0, 0)),
+    "gpu_fault": Row("critical", Alert(0, 0, severity="warning")),  # its node's alert is critical
+    "rank_lost": Row("critical", Alert(1, 0, muted_by=_DEATHS)),
+    "hang": Row("critical", Alert(1, 0, muted_by=("gpu_fault", "rank_lost")), account="hang", is_stop=True),
+    "stall": Row(
+        alert=Alert(0, 0, muted_by=(*_DEATHS, "rank_lost", "hang")),
+        hidden_while=("hang",),
+        is_stop=True,
+        becomes="hang",
+    ),
+    "not_learning": Row(alert=Alert(for_minutes=1), account="not_learning"),
+    "host_memory": Row(),
+    "memory_leak": Row(),
+    "oom_risk": Row(),
+    "cpu_starved": Row(),
+    "straggler": Row(account="straggler", explains_waits=True),
+    "stage_imbalance": Row(account="stage_imbalance", explains_waits=True),
+    "uneven_work": Row(
+        account="uneven_work", hidden_by=("straggler",), hidden_while=("straggler",), explains_waits=True
+    ),
+    "pipeline_bubble": Row(
+        account="pipeline_bubble", hidden_by=("straggler", "stage_imbalance"), explains_waits=True
+    ),
+    "throttled": Row(),
+    "input_bound": Row(account="input"),
+    "communication_bound": Row(account="communication", hidden_by=("straggler",), explains_waits=True),
+    "optimizer_bound": Row(),
+    "checkpoint_bound": Row(account="checkpoint"),
+    "gc_pauses": Row(account="gc"),
+    "untracked_time": Row(account="other", hidden_by=("straggler",)),
+    "slowdown": Row(
+        alert=Alert(muted_by=("straggler",)),
+        hidden_by=("straggler", "stage_imbalance", "uneven_work", "throttled"),
+    ),
+    "fragmentation": Row(),
+    "memory_over_prediction": Row(),
+}
