@@ -13,7 +13,7 @@ FUZZ_SECONDS ?= 120
 # Tests start hundreds of processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test gpu-wheels test-gpu bench fuzz accuracy families diagnosis lint docs dashboards
+.PHONY: demo test gpu-wheels test-gpu bench fuzz accuracy families diagnosis lint docs dashboards rules
 
 demo: $(VENV)/.runtime
 	$(BIN)/stepwatch demo $(ARGS)
@@ -66,6 +66,9 @@ docs: $(VENV)/.runtime
 
 dashboards: $(VENV)/.dev
 	$(BIN)/python -m grafana.generator grafana/dashboards
+
+rules: $(VENV)/.runtime
+	$(BIN)/python -m prometheus.generator prometheus/rules
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -29,19 +29,8 @@ groups:
           runbook: docs/runbook.md#stepwatchnvmldown
           runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchnvmldown'
 
-      # All but the first line are for daemons that are too old to name their faults.
       - record: gpu_reason:stepwatch_gpu_fault:info
-        expr: |
-          group without (xid, kind) (
-            stepwatch_gpu_fault_info
-            or label_replace(stepwatch_gpu_row_remap_failed == 1, "reason", "row_remap_failed", "", "")
-            or label_replace(stepwatch_gpu_row_remap_pending == 1, "reason", "row_remap_pending", "", "")
-            or label_replace(stepwatch_gpu_ecc_errors_total{kind="uncorrected"} > 0, "reason", "uncorrected_ecc", "", "")
-            or label_replace(
-              stepwatch_gpu_xid_errors_total{xid=~"48|62|64|74|79|95|119|120|140|14[3-9]|150"} > 0,
-              "reason", "xid", "", ""
-            )
-          )
+        expr: stepwatch_gpu_fault_info
 
       - alert: StepwatchGpuDown
         expr: stepwatch_gpu_up == 0 unless on (instance) stepwatch_nvml_up == 0

@@ -1,31 +1,8 @@
+# Written by `make rules` from prometheus/generator/job-alerts.yml.j2. Change that, and not this.
 # One alert for each job and cause, however many ranks and nodes it touches. docs/runbook.md has an entry for each.
 groups:
   - name: stepwatch-job-alerts
     rules:
-      # Of several ranks at fault, one is named. Reading ALERTS keeps it the same one, so the page does not repeat.
-      - alert: StepwatchHang
-        expr: |
-          topk by (training_job) (
-            1,
-            2 * rank_cause:stepwatch_finding:merged{cause="hang"}
-            and on (training_job, rank) ALERTS{alertname="StepwatchHang"}
-            or rank_cause:stepwatch_finding:merged{cause="hang"}
-          )
-          * on (training_job, cause) group_left (slurm_job, user, account, namespace, workload)
-          training_job_cause:stepwatch_finding:alerting ^ 0
-        for: 1m
-        labels: {severity: critical}
-        annotations:
-          summary: >-
-            hang in job {{ $labels.training_job }}: rank {{ $labels.rank }} ({{ $labels.instance }}) has stopped
-            {{- range printf "topk(1, stepwatch_rank_stalled_seconds{training_job=%q,rank=%q,instance=%q})"
-            $labels.training_job $labels.rank $labels.instance | query }}
-            {{- with .Labels.phase }} in {{ . }}{{ end }} for {{ .Value | humanizeDuration }}{{ end }}
-          description: >-
-            The other ranks wait for it. Run stepwatch status on its node for the line where it stands.
-          runbook: docs/runbook.md#stepwatchhang
-          runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchhang'
-
       - alert: StepwatchJobStalled
         expr: |
           training_job:stepwatch_stalled_seconds:min
@@ -80,7 +57,109 @@ groups:
           runbook: docs/runbook.md#stepwatchranklost
           runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchranklost'
 
+      - alert: StepwatchHang
+        # Of several ranks at fault, one is named. Reading ALERTS keeps it the same one, so the page does not repeat.
+        expr: |
+          topk by (training_job) (
+            1,
+            2 * rank_cause:stepwatch_finding:merged{cause="hang"}
+            and on (training_job, rank) ALERTS{alertname="StepwatchHang"}
+            or rank_cause:stepwatch_finding:merged{cause="hang"}
+          )
+          * on (training_job, cause) group_left (slurm_job, user, account, namespace, workload)
+          training_job_cause:stepwatch_finding:alerting ^ 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            hang in job {{ $labels.training_job }}: rank {{ $labels.rank }} ({{ $labels.instance }}) has stopped {{-
+            range printf "topk(1, stepwatch_rank_stalled_seconds{training_job=%q,rank=%q,instance=%q})"
+            $labels.training_job $labels.rank $labels.instance | query }} {{- with .Labels.phase }} in {{ . }}{{ end }}
+            for {{ .Value | humanizeDuration }}{{ end }}
+          description: >-
+            The other ranks wait for it. Run stepwatch status on its node for the line where it stands.
+          runbook: docs/runbook.md#stepwatchhang
+          runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchhang'
+
+      - alert: StepwatchStall
+        expr: training_job_cause:stepwatch_finding:alerting{cause="stall"}
+        labels: {severity: warning}
+        annotations:
+          summary: *ranks
+          description: >-
+            The job has just stopped. Run stepwatch status on that node for the line where the rank stands.
+          runbook: docs/runbook.md#stepwatchstall
+          runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchstall'
+
+      - alert: StepwatchNotLearning
+        expr: training_job_cause:stepwatch_finding:alerting{cause="not_learning"}
+        for: 1m
+        keep_firing_for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: *ranks
+          description: >-
+            The job runs, but its loss is NaN or infinite, or its updates are skipped. Stop it, and resume from an
+            earlier checkpoint.
+          runbook: docs/runbook.md#stepwatchnotlearning
+          runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchnotlearning'
+
+      - alert: StepwatchHostMemory
+        expr: training_job_cause:stepwatch_finding:alerting{cause="host_memory"}
+        for: 5m
+        keep_firing_for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: *ranks
+          description: >-
+            Host memory or /dev/shm keeps filling {{- range printf
+            "min(stepwatch_host_memory_time_left_seconds{training_job=%q})" $labels.training_job | query }} and runs out
+            in {{ .Value | humanizeDuration }}{{ end }}. Save a checkpoint, then look for what the script or its loader
+            keeps.
+          runbook: docs/runbook.md#stepwatchhostmemory
+          runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchhostmemory'
+
+      - alert: StepwatchMemoryLeak
+        expr: training_job_cause:stepwatch_finding:alerting{cause="memory_leak"}
+        for: 5m
+        keep_firing_for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: *ranks
+          description: >-
+            Tensor memory keeps growing {{- range printf "min(stepwatch_memory_time_left_seconds{training_job=%q})"
+            $labels.training_job | query }} and runs out in {{ .Value | humanizeDuration }}{{ end }}. Save a checkpoint,
+            then look for tensors that are kept from step to step.
+          runbook: docs/runbook.md#stepwatchmemoryleak
+          runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchmemoryleak'
+
+      - alert: StepwatchOomRisk
+        expr: training_job_cause:stepwatch_finding:alerting{cause="oom_risk"}
+        for: 5m
+        keep_firing_for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: *ranks
+          description: >-
+            The GPU's memory is nearly full. Lower the micro-batch size, or turn on activation checkpointing.
+          runbook: docs/runbook.md#stepwatchoomrisk
+          runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchoomrisk'
+
+      - alert: StepwatchCpuStarved
+        expr: training_job_cause:stepwatch_finding:alerting{cause="cpu_starved"}
+        for: 5m
+        keep_firing_for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: *ranks
+          description: >-
+            Ranks wait for a core, or their cgroup throttles them. Check the CPU limit, the binding and what else runs
+            on the node.
+          runbook: docs/runbook.md#stepwatchcpustarved
+          runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchcpustarved'
+
       - alert: StepwatchStraggler
+        # Of several ranks at fault, one is named. Reading ALERTS keeps it the same one, so the page does not repeat.
         expr: |
           topk by (training_job) (
             1,
@@ -95,24 +174,61 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: >-
-            straggler in job {{ $labels.training_job }}: the others wait for rank {{ $labels.rank }}
-            ({{ $labels.instance }})
-            {{- range printf "rank:stepwatch_straggler_seconds:excess{training_job=%q,rank=%q}"
+            straggler in job {{ $labels.training_job }}: the others wait for rank {{ $labels.rank }} ({{
+            $labels.instance }}) {{- range printf "rank:stepwatch_straggler_seconds:excess{training_job=%q,rank=%q}"
             $labels.training_job $labels.rank | query }}, {{ .Value | humanizeDuration }} a step{{ end }}
           description: >-
             Run stepwatch status on its node, and see which of its phases is longer than its peers'.
           runbook: docs/runbook.md#stepwatchstraggler
           runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchstraggler'
 
-      - alert: StepwatchStall
-        expr: training_job_cause:stepwatch_finding:alerting{cause="stall"}
+      - alert: StepwatchStageImbalance
+        expr: training_job_cause:stepwatch_finding:alerting{cause="stage_imbalance"}
+        for: 5m
+        keep_firing_for: 5m
         labels: {severity: warning}
         annotations:
           summary: *ranks
           description: >-
-            The job has just stopped. Run stepwatch status on that node for the line where the rank stands.
-          runbook: docs/runbook.md#stepwatchstall
-          runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchstall'
+            One pipeline stage has more work than the others. Move layers off it.
+          runbook: docs/runbook.md#stepwatchstageimbalance
+          runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchstageimbalance'
+
+      - alert: StepwatchUnevenWork
+        expr: training_job_cause:stepwatch_finding:alerting{cause="uneven_work"}
+        for: 5m
+        keep_firing_for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: *ranks
+          description: >-
+            A different rank is slowest in each step. Group or pack sequences by length.
+          runbook: docs/runbook.md#stepwatchunevenwork
+          runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchunevenwork'
+
+      - alert: StepwatchPipelineBubble
+        expr: training_job_cause:stepwatch_finding:alerting{cause="pipeline_bubble"}
+        for: 5m
+        keep_firing_for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: *ranks
+          description: >-
+            The pipeline's stages wait for each other. Use more micro-batches a step, or fewer stages.
+          runbook: docs/runbook.md#stepwatchpipelinebubble
+          runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchpipelinebubble'
+
+      - alert: StepwatchThrottled
+        expr: training_job_cause:stepwatch_finding:alerting{cause="throttled"}
+        for: 5m
+        keep_firing_for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: *ranks
+          description: >-
+            The GPU's clocks are lowered and the job is slower for it. Check its cooling and its power limit.
+          runbook: docs/runbook.md#stepwatchthrottled
+          runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchthrottled'
 
       - alert: StepwatchInputBound
         expr: training_job_cause:stepwatch_finding:alerting{cause="input_bound"}
@@ -134,8 +250,8 @@ groups:
         annotations:
           summary: *ranks
           description: >-
-            Every rank waits for collectives, and none is late. Check the bus bandwidth, then accumulate more
-            gradients a step or shard over fewer nodes.
+            Every rank waits for collectives, and none is late. Check the bus bandwidth, then accumulate more gradients
+            a step or shard over fewer nodes.
           runbook: docs/runbook.md#stepwatchcommunicationbound
           runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchcommunicationbound'
 
@@ -172,8 +288,8 @@ groups:
         annotations:
           summary: *ranks
           description: >-
-            Python's garbage collector stops the steps. Call gc.freeze() after set-up, or collect at the same step
-            on every rank.
+            Python's garbage collector stops the steps. Call gc.freeze() after set-up, or collect at the same step on
+            every rank.
           runbook: docs/runbook.md#stepwatchgcpauses
           runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchgcpauses'
 
@@ -189,54 +305,6 @@ groups:
           runbook: docs/runbook.md#stepwatchuntrackedtime
           runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchuntrackedtime'
 
-      - alert: StepwatchStageImbalance
-        expr: training_job_cause:stepwatch_finding:alerting{cause="stage_imbalance"}
-        for: 5m
-        keep_firing_for: 5m
-        labels: {severity: warning}
-        annotations:
-          summary: *ranks
-          description: >-
-            One pipeline stage has more work than the others. Move layers off it.
-          runbook: docs/runbook.md#stepwatchstageimbalance
-          runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchstageimbalance'
-
-      - alert: StepwatchPipelineBubble
-        expr: training_job_cause:stepwatch_finding:alerting{cause="pipeline_bubble"}
-        for: 5m
-        keep_firing_for: 5m
-        labels: {severity: warning}
-        annotations:
-          summary: *ranks
-          description: >-
-            The pipeline's stages wait for each other. Use more micro-batches a step, or fewer stages.
-          runbook: docs/runbook.md#stepwatchpipelinebubble
-          runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchpipelinebubble'
-
-      - alert: StepwatchUnevenWork
-        expr: training_job_cause:stepwatch_finding:alerting{cause="uneven_work"}
-        for: 5m
-        keep_firing_for: 5m
-        labels: {severity: warning}
-        annotations:
-          summary: *ranks
-          description: >-
-            A different rank is slowest in each step. Group or pack sequences by length.
-          runbook: docs/runbook.md#stepwatchunevenwork
-          runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchunevenwork'
-
-      - alert: StepwatchThrottled
-        expr: training_job_cause:stepwatch_finding:alerting{cause="throttled"}
-        for: 5m
-        keep_firing_for: 5m
-        labels: {severity: warning}
-        annotations:
-          summary: *ranks
-          description: >-
-            The GPU's clocks are lowered and the job is slower for it. Check its cooling and its power limit.
-          runbook: docs/runbook.md#stepwatchthrottled
-          runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchthrottled'
-
       - alert: StepwatchSlowdown
         expr: training_job_cause:stepwatch_finding:alerting{cause="slowdown"}
         for: 5m
@@ -248,74 +316,6 @@ groups:
             Steps take longer than they did. Find the phase that grew, and what changed at that time.
           runbook: docs/runbook.md#stepwatchslowdown
           runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchslowdown'
-
-      - alert: StepwatchNotLearning
-        expr: training_job_cause:stepwatch_finding:alerting{cause="not_learning"}
-        for: 1m
-        keep_firing_for: 5m
-        labels: {severity: warning}
-        annotations:
-          summary: *ranks
-          description: >-
-            The job runs, but its loss is NaN or infinite, or its updates are skipped. Stop it, and resume from an
-            earlier checkpoint.
-          runbook: docs/runbook.md#stepwatchnotlearning
-          runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchnotlearning'
-
-      - alert: StepwatchHostMemory
-        expr: training_job_cause:stepwatch_finding:alerting{cause="host_memory"}
-        for: 5m
-        keep_firing_for: 5m
-        labels: {severity: warning}
-        annotations:
-          summary: *ranks
-          description: >-
-            Host memory or /dev/shm keeps filling
-            {{- range printf "min(stepwatch_host_memory_time_left_seconds{training_job=%q})" $labels.training_job | query }}
-            and runs out in {{ .Value | humanizeDuration }}{{ end }}. Save a checkpoint, then look for what the script
-            or its loader keeps.
-          runbook: docs/runbook.md#stepwatchhostmemory
-          runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchhostmemory'
-
-      - alert: StepwatchCpuStarved
-        expr: training_job_cause:stepwatch_finding:alerting{cause="cpu_starved"}
-        for: 5m
-        keep_firing_for: 5m
-        labels: {severity: warning}
-        annotations:
-          summary: *ranks
-          description: >-
-            Ranks wait for a core, or their cgroup throttles them. Check the CPU limit, the binding and what else runs
-            on the node.
-          runbook: docs/runbook.md#stepwatchcpustarved
-          runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchcpustarved'
-
-      - alert: StepwatchMemoryLeak
-        expr: training_job_cause:stepwatch_finding:alerting{cause="memory_leak"}
-        for: 5m
-        keep_firing_for: 5m
-        labels: {severity: warning}
-        annotations:
-          summary: *ranks
-          description: >-
-            Tensor memory keeps growing
-            {{- range printf "min(stepwatch_memory_time_left_seconds{training_job=%q})" $labels.training_job | query }}
-            and runs out in {{ .Value | humanizeDuration }}{{ end }}. Save a checkpoint, then look for tensors that are
-            kept from step to step.
-          runbook: docs/runbook.md#stepwatchmemoryleak
-          runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchmemoryleak'
-
-      - alert: StepwatchOomRisk
-        expr: training_job_cause:stepwatch_finding:alerting{cause="oom_risk"}
-        for: 5m
-        keep_firing_for: 5m
-        labels: {severity: warning}
-        annotations:
-          summary: *ranks
-          description: >-
-            The GPU's memory is nearly full. Lower the micro-batch size, or turn on activation checkpointing.
-          runbook: docs/runbook.md#stepwatchoomrisk
-          runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchoomrisk'
 
       - alert: StepwatchFragmentation
         expr: training_job_cause:stepwatch_finding:alerting{cause="fragmentation"}
@@ -337,7 +337,7 @@ groups:
         annotations:
           summary: *ranks
           description: >-
-            The job uses more memory than its settings explain. Compare them with the assumptions that stepwatch
-            plan prints.
+            The job uses more memory than its settings explain. Compare them with the assumptions that stepwatch plan
+            prints.
           runbook: docs/runbook.md#stepwatchmemoryoverprediction
           runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchmemoryoverprediction'

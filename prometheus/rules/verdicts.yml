@@ -1,3 +1,4 @@
+# Written by `make rules` from prometheus/generator/verdicts.yml.j2. Change that, and not this.
 # Verdicts on jobs that span nodes; docs/prometheus.md explains them. No rule compares two nodes' clocks.
 # Each rule reads those above it, so they must stay in one group and in this order.
 groups:
@@ -28,17 +29,11 @@ groups:
           == training_job:stepwatch_world_size:max
           and count by (training_job) (count by (training_job, instance) (rank:stepwatch_rank_up:running)) > 1
 
-      # The highest threshold of any node. The constants are for daemons too old to export theirs.
+      # The highest threshold of any node.
       - record: training_job_cause:stepwatch_threshold:max
         expr: |
-          (
-            max by (training_job, cause) (
-              stepwatch_threshold_ratio and on (training_job, instance) rank:stepwatch_rank_up:running
-            )
-            or label_replace(0 * training_job:stepwatch_ranks_judged:count + 0.15, "cause", "straggler", "", "")
-            or label_replace(
-              0 * training_job:stepwatch_ranks_judged:count + 0.3, "cause", "communication_bound", "", ""
-            )
+          max by (training_job, cause) (
+            stepwatch_threshold_ratio and on (training_job, instance) rank:stepwatch_rank_up:running
           )
           and on (training_job) training_job:stepwatch_ranks_judged:count
 
@@ -285,7 +280,7 @@ groups:
           )
           / training_job:stepwatch_step_seconds:median
 
-      # Older daemons do not split their waits, and the least wait alone stands for the transfer.
+      # The transfer is no longer than the least wait of any rank.
       - record: training_job_cause:stepwatch_wait_seconds:min
         expr: |
           training_job_cause:stepwatch_turns_seconds:mean{cause="uneven_work"} > 0.02
@@ -472,7 +467,7 @@ groups:
       - record: training_job_cause:stepwatch_finding:count
         expr: count by (training_job, cause) (rank_cause:stepwatch_finding:merged)
 
-      # What routes a job's alerts. It has no more labels outside a scheduler, or from a daemon too old to tell.
+      # What routes a job's alerts. It has no more labels outside a scheduler. No alert is lost for want of an owner.
       - record: training_job:stepwatch_owner:info
         expr: |
           topk by (training_job) (
@@ -490,16 +485,16 @@ groups:
         expr: |
           (
             training_job_cause:stepwatch_finding:count unless (
-              training_job_cause:stepwatch_finding:count{cause="rank_lost"}
+              training_job_cause:stepwatch_finding:count{cause=~"hang|stall"}
+              and on (training_job) training_job:stepwatch_ranks_terminated:count
+              or training_job_cause:stepwatch_finding:count{cause="rank_lost"}
               and on (training_job) training_job_cause:stepwatch_finding:count{cause=~"out_of_memory|gpu_fault"}
               or training_job_cause:stepwatch_finding:count{cause="hang"}
               and on (training_job) training_job_cause:stepwatch_finding:count{cause=~"gpu_fault|rank_lost"}
-              or training_job_cause:stepwatch_finding:count{cause=~"hang|stall"}
-              and on (training_job) training_job:stepwatch_ranks_terminated:count
               or training_job_cause:stepwatch_finding:count{cause="stall"}
-              and on (training_job) training_job_cause:stepwatch_finding:count{cause=~"hang|rank_lost|out_of_memory|gpu_fault"}
+              and on (training_job) training_job_cause:stepwatch_finding:count{cause=~"out_of_memory|gpu_fault|rank_lost|hang"}
               or training_job_cause:stepwatch_finding:count{cause="slowdown"}
-              and on (training_job) training_job_cause:stepwatch_finding:count{cause="straggler"}
+              and on (training_job) training_job_cause:stepwatch_finding:count{cause=~"straggler"}
             )
           )
           * on (training_job) group_left (slurm_job, user, account, namespace, workload) training_job:stepwatch_owner:info

@@ -125,15 +125,14 @@ tests:
               runbook_url: /user/runbook.md#stepwatchnodeunhealthy
       - {<<: *unhealthy, eval_time: 4m}
 
-  - name: an older daemon's faults are read from its counters, and a GPU that is down hides no other's bad memory
+  - name: counters alone are no fault, and a GPU that is down hides no other's bad memory
     interval: 1m
     input_series:
       - {series: 'stepwatch_gpu_up{instance="a",gpu="down"}', values: 0x5}
-      - {series: 'stepwatch_gpu_ecc_errors_total{instance="a",gpu="1",kind="uncorrected"}', values: 2x5}
-      - {series: 'stepwatch_gpu_row_remap_failed{instance="b",gpu="2"}', values: 1x5}
-      - {series: 'stepwatch_gpu_row_remap_pending{instance="b",gpu="3"}', values: 1x5}
-      - {series: 'stepwatch_gpu_xid_errors_total{instance="c",gpu="4",xid="79"}', values: 1x5}
-      - {series: 'stepwatch_gpu_xid_errors_total{instance="c",gpu="4",xid="145"}', values: 1x5}
+      - {series: 'stepwatch_gpu_fault_info{instance="a",gpu="1",reason="uncorrected_ecc"}', values: 1x5}
+      - {series: 'stepwatch_gpu_fault_info{instance="b",gpu="2",reason="row_remap_failed"}', values: 1x5}
+      - {series: 'stepwatch_gpu_fault_info{instance="b",gpu="3",reason="row_remap_pending"}', values: 1x5}
+      - {series: 'stepwatch_gpu_fault_info{instance="c",gpu="4",reason="xid"}', values: 1x5}
       - {series: 'stepwatch_gpu_xid_errors_total{instance="fine",gpu="5",xid="31"}', values: 1x5}
       - {series: 'stepwatch_gpu_ecc_errors_total{instance="fine",gpu="5",kind="corrected"}', values: 9x5}
       - {series: 'stepwatch_gpu_ecc_errors_total{instance="fine",gpu="5",kind="uncorrected"}', values: 0x5}

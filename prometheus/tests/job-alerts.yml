@@ -222,6 +222,7 @@ tests:
   - name: a straggler that its daemon and the rules both name is one alert, and its peer's slowdown is none
     interval: 1m
     input_series:
+      - {series: 'stepwatch_threshold_ratio{training_job="j",instance="a",cause="straggler"}', values: 0.15x5}
       - {series: 'stepwatch_rank_up{training_job="j",rank="0",instance="a"}', values: 1x5}
       - {series: 'stepwatch_rank_up{training_job="j",rank="1",instance="b"}', values: 1x5}
       - {series: 'stepwatch_world_size{training_job="j",instance="a"}', values: 2x5}

@@ -58,6 +58,7 @@ tests:
   - name: a job on one node is left to its daemon
     interval: 1m
     input_series:
+      - {series: 'stepwatch_threshold_ratio{training_job="j",instance="a",cause="straggler"}', values: 0.15x2}
       - {series: 'stepwatch_rank_up{training_job="j",rank="0",instance="a"}', values: 1x2}
       - {series: 'stepwatch_rank_up{training_job="j",rank="1",instance="a"}', values: 1x2}
       - {series: 'stepwatch_world_size{training_job="j",instance="a"}', values: 2x2}
@@ -89,6 +90,7 @@ tests:
   - name: a rank that moved is judged on its new node, and not while both say that it runs
     interval: 1m
     input_series:
+      - {series: 'stepwatch_threshold_ratio{training_job="j",instance="a",cause="straggler"}', values: 0.15x2}
       - {series: 'stepwatch_rank_up{training_job="j",rank="0",instance="a"}', values: 1x2}
       - {series: 'stepwatch_rank_up{training_job="j",rank="1",instance="b"}', values: 1x2}
       - {series: 'stepwatch_world_size{training_job="j",instance="a"}', values: 2x2}

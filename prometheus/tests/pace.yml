@@ -5,6 +5,8 @@ tests:
   - name: the rank that the other waits for is the straggler, once, and the waiting is not communication_bound
     interval: 1m
     input_series:
+      - &straggler {series: 'stepwatch_threshold_ratio{training_job="j",instance="a",cause="straggler"}', values: 0.15x9}
+      - &communication {series: 'stepwatch_threshold_ratio{training_job="j",instance="a",cause="communication_bound"}', values: 0.3x9}
       - {series: 'stepwatch_rank_up{training_job="j",rank="0",instance="a"}', values: 1x2}
       - {series: 'stepwatch_rank_up{training_job="j",rank="1",instance="b"}', values: 1x2}
       - {series: 'stepwatch_world_size{training_job="j",instance="a"}', values: 2x2}
@@ -44,6 +46,8 @@ tests:
   - name: a slightly slow rank that waits for a much slower one is not named, even by its daemon
     interval: 1m
     input_series:
+      - *straggler
+      - *communication
       - {series: 'stepwatch_rank_up{training_job="j",rank="0",instance="a"}', values: 1x2}
       - {series: 'stepwatch_rank_up{training_job="j",rank="1",instance="b"}', values: 1x2}
       - {series: 'stepwatch_rank_up{training_job="j",rank="2",instance="c"}', values: 1x2}
@@ -71,6 +75,8 @@ tests:
   - name: two ranks that are about as slow are both named
     interval: 1m
     input_series:
+      - *straggler
+      - *communication
       - {series: 'stepwatch_rank_up{training_job="j",rank="0",instance="a"}', values: 1x2}
       - {series: 'stepwatch_rank_up{training_job="j",rank="1",instance="b"}', values: 1x2}
       - {series: 'stepwatch_rank_up{training_job="j",rank="2",instance="c"}', values: 1x2}
@@ -98,6 +104,8 @@ tests:
   - name: a small excess is not a straggler
     interval: 1m
     input_series:
+      - *straggler
+      - *communication
       - {series: 'stepwatch_rank_up{training_job="j",rank="0",instance="a"}', values: 1x2}
       - {series: 'stepwatch_rank_up{training_job="j",rank="1",instance="b"}', values: 1x2}
       - {series: 'stepwatch_world_size{training_job="j",instance="a"}', values: 2x2}
@@ -113,6 +121,8 @@ tests:
   - name: nor is one under 5 ms
     interval: 1m
     input_series:
+      - *straggler
+      - *communication
       - {series: 'stepwatch_rank_up{training_job="j",rank="0",instance="a"}', values: 1x2}
       - {series: 'stepwatch_rank_up{training_job="j",rank="1",instance="b"}', values: 1x2}
       - {series: 'stepwatch_world_size{training_job="j",instance="a"}', values: 2x2}
@@ -128,6 +138,8 @@ tests:
   - name: nor one within the noise
     interval: 1m
     input_series:
+      - *straggler
+      - *communication
       - {series: 'stepwatch_rank_up{training_job="j",rank="0",instance="a"}', values: 1x2}
       - {series: 'stepwatch_rank_up{training_job="j",rank="1",instance="b"}', values: 1x2}
       - {series: 'stepwatch_world_size{training_job="j",instance="a"}', values: 2x2}
@@ -143,6 +155,8 @@ tests:
   - name: nor a node that was scraped later while the whole job slowed down
     interval: 1m
     input_series:
+      - *straggler
+      - *communication
       - {series: 'stepwatch_rank_up{training_job="j",rank="0",instance="a"}', values: 1x2}
       - {series: 'stepwatch_rank_up{training_job="j",rank="1",instance="b"}', values: 1x2}
       - {series: 'stepwatch_world_size{training_job="j",instance="a"}', values: 2x2}
@@ -158,6 +172,8 @@ tests:
   - name: in warm-up there is no pace
     interval: 1m
     input_series:
+      - *straggler
+      - *communication
       - {series: 'stepwatch_rank_up{training_job="j",rank="0",instance="a"}', values: 1x2}
       - {series: 'stepwatch_rank_up{training_job="j",rank="1",instance="b"}', values: 1x2}
       - {series: 'stepwatch_world_size{training_job="j",instance="a"}', values: 2x2}
@@ -167,6 +183,8 @@ tests:
   - name: until every rank has a pace, only the daemons' verdicts count
     interval: 1m
     input_series:
+      - *straggler
+      - *communication
       - {series: 'stepwatch_rank_up{training_job="j",rank="0",instance="a"}', values: 1x2}
       - {series: 'stepwatch_rank_up{training_job="j",rank="1",instance="b"}', values: 1x2}
       - {series: 'stepwatch_rank_up{training_job="j",rank="2",instance="c"}', values: 1x2}
@@ -192,6 +210,8 @@ tests:
   - name: a job is communication_bound when even the rank that waits least waits long
     interval: 1m
     input_series:
+      - *straggler
+      - *communication
       - {series: 'stepwatch_rank_up{training_job="j",rank="0",instance="a"}', values: 1x2}
       - {series: 'stepwatch_rank_up{training_job="j",rank="1",instance="b"}', values: 1x2}
       - {series: 'stepwatch_world_size{training_job="j",instance="a"}', values: 2x2}
@@ -217,6 +237,8 @@ tests:
   - name: but a straggler comes first
     interval: 1m
     input_series:
+      - *straggler
+      - *communication
       - {series: 'stepwatch_rank_up{training_job="j",rank="0",instance="a"}', values: 1x2}
       - {series: 'stepwatch_rank_up{training_job="j",rank="1",instance="b"}', values: 1x2}
       - {series: 'stepwatch_world_size{training_job="j",instance="a"}', values: 2x2}
@@ -237,6 +259,8 @@ tests:
   - name: a job whose ranks take turns to be late is not communication_bound
     interval: 1m
     input_series:
+      - *straggler
+      - *communication
       - {series: 'stepwatch_rank_up{training_job="j",rank="0",instance="a"}', values: 1x2}
       - {series: 'stepwatch_rank_up{training_job="j",rank="1",instance="b"}', values: 1x2}
       - {series: 'stepwatch_world_size{training_job="j",instance="a"}', values: 2x2}
@@ -258,6 +282,8 @@ tests:
   - name: nor when the wait is under 5 ms
     interval: 1m
     input_series:
+      - *straggler
+      - *communication
       - {series: 'stepwatch_rank_up{training_job="j",rank="0",instance="a"}', values: 1x2}
       - {series: 'stepwatch_rank_up{training_job="j",rank="1",instance="b"}', values: 1x2}
       - {series: 'stepwatch_world_size{training_job="j",instance="a"}', values: 2x2}
@@ -275,6 +301,8 @@ tests:
   - name: the ranks of a pipeline that do not say their stages are not compared
     interval: 1m
     input_series:
+      - *straggler
+      - *communication
       - {series: 'stepwatch_rank_up{training_job="j",rank="0",instance="a"}', values: 1x2}
       - {series: 'stepwatch_rank_up{training_job="j",rank="1",instance="b"}', values: 1x2}
       - {series: 'stepwatch_world_size{training_job="j",instance="a"}', values: 2x2}

@@ -6,6 +6,7 @@ tests:
   - name: a heavy stage is no straggler, and its pipeline's wait is no bubble
     interval: 1m
     input_series:
+      - {series: 'stepwatch_threshold_ratio{training_job="j",instance="a",cause="straggler"}', values: 0.15x2}
       - {series: 'stepwatch_world_size{training_job="j",instance="a"}', values: 2x2}
       - {series: 'stepwatch_rank_up{training_job="j",rank="0",instance="a"}', values: 1x2}
       - {series: 'stepwatch_step_work_error_seconds{training_job="j",rank="0",instance="a",stage="0"}', values: 0.001x2}
@@ -78,6 +79,7 @@ tests:
   - name: ranks that all swing take turns
     interval: 1m
     input_series:
+      - {series: 'stepwatch_threshold_ratio{training_job="j",instance="a",cause="straggler"}', values: 0.15x2}
       - {series: 'stepwatch_world_size{training_job="j",instance="a"}', values: 2x2}
       - {series: 'stepwatch_rank_up{training_job="j",rank="0",instance="a"}', values: 1x2}
       - {series: 'stepwatch_step_work_error_seconds{training_job="j",rank="0",instance="a"}', values: 0.001x2}
@@ -109,6 +111,7 @@ tests:
   - name: one rank that swings does not
     interval: 1m
     input_series:
+      - {series: 'stepwatch_threshold_ratio{training_job="j",instance="a",cause="straggler"}', values: 0.15x2}
       - {series: 'stepwatch_world_size{training_job="j",instance="a"}', values: 2x2}
       - {series: 'stepwatch_rank_up{training_job="j",rank="0",instance="a"}', values: 1x2}
       - {series: 'stepwatch_step_work_error_seconds{training_job="j",rank="0",instance="a"}', values: 0.001x2}
@@ -131,6 +134,7 @@ tests:
   - name: a rank that alone is often late is a straggler
     interval: 1m
     input_series:
+      - {series: 'stepwatch_threshold_ratio{training_job="j",instance="a",cause="straggler"}', values: 0.15x2}
       - {series: 'stepwatch_world_size{training_job="j",instance="a"}', values: 2x2}
       - {series: 'stepwatch_rank_up{training_job="j",rank="0",instance="a"}', values: 1x2}
       - {series: 'stepwatch_step_work_error_seconds{training_job="j",rank="0",instance="a"}', values: 0.001x2}
@@ -157,6 +161,7 @@ tests:
   - name: but not after so few delays that it may be chance
     interval: 1m
     input_series:
+      - {series: 'stepwatch_threshold_ratio{training_job="j",instance="a",cause="straggler"}', values: 0.15x2}
       - {series: 'stepwatch_world_size{training_job="j",instance="a"}', values: 2x2}
       - {series: 'stepwatch_rank_up{training_job="j",rank="0",instance="a"}', values: 1x2}
       - {series: 'stepwatch_step_work_error_seconds{training_job="j",rank="0",instance="a"}', values: 0.001x2}
@@ -175,6 +180,7 @@ tests:
   - name: nor while its peer is often late too
     interval: 1m
     input_series:
+      - {series: 'stepwatch_threshold_ratio{training_job="j",instance="a",cause="straggler"}', values: 0.15x2}
       - {series: 'stepwatch_world_size{training_job="j",instance="a"}', values: 2x2}
       - {series: 'stepwatch_rank_up{training_job="j",rank="0",instance="a"}', values: 1x2}
       - {series: 'stepwatch_step_work_error_seconds{training_job="j",rank="0",instance="a"}', values: 0.001x2}
@@ -223,6 +229,7 @@ tests:
   - name: with a node out of view, nothing is judged
     interval: 1m
     input_series:
+      - {series: 'stepwatch_threshold_ratio{training_job="j",instance="a",cause="straggler"}', values: 0.15x2}
       - {series: 'stepwatch_world_size{training_job="j",instance="a"}', values: 2x2}
       - {series: 'stepwatch_rank_up{training_job="j",rank="0",instance="a"}', values: 1x2}
       - {series: 'stepwatch_step_work_seconds{training_job="j",rank="0",instance="a",stage="0"}', values: 1x2}

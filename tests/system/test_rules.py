@@ -2,11 +2,11 @@
 
 import re
 import subprocess
+import sys
 
 import pytest
 import yaml
 
-from stepwatch.devices.faults import HARDWARE_XIDS
 from tests.support.programs import ROOT, require_program
 
 FOLDER = ROOT / "prometheus"
@@ -59,9 +59,11 @@ def test_every_alert_links_to_its_own_runbook_entry():
         assert rule["annotations"]["runbook_url"] == f"{{{{ $externalURL }}}}/user/runbook.md#{name.lower()}"
 
 
-def test_the_rules_and_the_daemon_agree_on_which_xids_are_the_hardwares():
-    (pattern,) = re.findall(r'xid=~"(.*?)"', str(RULES))
-    assert {xid for xid in range(1000) if re.fullmatch(pattern, str(xid))} == HARDWARE_XIDS
+def test_the_generated_files_are_what_the_generator_writes(tmp_path):
+    subprocess.run([sys.executable, "-m", "prometheus.generator", tmp_path], cwd=ROOT, check=True)
+    written = {path.name: path.read_text() for path in tmp_path.iterdir()}
+    committed = {name: (FOLDER / "rules" / name).read_text() for name in ("job-alerts.yml", "verdicts.yml")}
+    assert written == committed, "run `make rules`"
 
 
 def test_every_recorded_series_is_documented():
