@@ -36,4 +36,4 @@ def measure(folder: Path) -> Iterator[Comparison]:
             bare += seconds["bare"]
             added += [ours - theirs for ours, theirs in zip(seconds["watched"], seconds["bare"], strict=True)]
     median_added, median_bare = (statistics.median(each) * 1000 for each in (added, bare))
-    yield Comparison("added to a 32-layer step", median_added, "the bare step", median_bare, "ms", 0.05)
+    yield Comparison("added to a 32-layer step", median_added, "the bare step", median_bare, "ms", 0.03)

@@ -37,6 +37,10 @@ def train(steps):
 
 
 def calls_in_a_step():
+    """In one that is too slow to be taken for a repeat."""
+    time.sleep(0.1)
+    train(1)
+    time.sleep(0.1)
     events = []
     sys.setprofile(lambda _, event, __: events.append(event))
     train(1)

@@ -60,7 +60,7 @@ def _trainers(folder: Path, modules: int) -> Iterator[dict[str, Worker]]:
         ):
             yield {f"bare {modules}": bare, f"stepwatch {modules}": stepwatch, f"traceml {modules}": traceml}
         # A monitor that recorded nothing would look cheap.
-        daemon.wait_until("steps_total", (ROUNDS + 1) * STEPS + 1)
+        daemon.wait_until("steps_total", (ROUNDS + 1) * STEPS + 2)
         wait_for(lambda: _traceml_steps(folder) >= ROUNDS * STEPS, describe=lambda: "TraceML missed steps")
 
 

@@ -28,14 +28,15 @@ class Hooks:
         self.calls = ModelCalls(reporter, self.metadata, self.memory)
         self.updates = Updates(reporter, self.metadata, self.memory)
 
-    def wrap(self, name: str, target: str, enter: Function) -> None:
+    def wrap(self, name: str, target: str, enter: Function, event_of: Function | None = None) -> None:
         """Applies the patch `name` to `module:function` or `module:Class.method`, once that is imported."""
         module_name, _, path = target.partition(":")
         owner, _, function = path.rpartition(".")
 
         def install(module: ModuleType) -> None:
             aliases = [] if owner else [sys.modules.get(module_name.rpartition(".")[0])]
-            patch(self.reporter, getattr(module, owner) if owner else module, function, enter, *aliases)
+            holder = getattr(module, owner) if owner else module
+            patch(self.reporter, holder, function, enter, *aliases, event_of=event_of)
 
         apply_on_import(name, module_name, install)
 

@@ -73,7 +73,7 @@ def positions_in(keywords: dict[str, Any]) -> Any:
 
 
 def batch_of(tensor: Any, positions: Any = None) -> Batch:
-    whole, tensor = tensor, plain(tensor)
+    whole, tensor = tensor, tensor if type(tensor) is torch.Tensor else plain(tensor)
     has_tokens = tensor.dtype in _TOKEN_TYPES
     if tensor.is_nested:  # its rows differ, so it has no shape
         values = stored(whole, "_values") if tensor.layout is torch.jagged else tensor

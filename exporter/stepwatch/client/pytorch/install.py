@@ -26,11 +26,12 @@ from stepwatch.client.pytorch.sharding_calls import ShardingCalls
 from stepwatch.client.pytorch.stored import stored
 from stepwatch.client.pytorch.waits import Waits
 from stepwatch.client.sampling.workers import begin_in_worker
-from stepwatch.client.timing.tracker import Leave
+from stepwatch.client.timing.tracker import Event, Leave
 
 # Each has an `install`, and may answer a `Subject`'s questions. Where several do, the first is heard.
 INTEGRATIONS = (megatron, deepspeed, huggingface, lightning, pipelining, grain, ray_train)
 FRAMEWORKS = (*INTEGRATIONS, place)
+_LOADERS = "torch.utils.data.dataloader"
 
 
 def install(job: Callable[[], str | None]) -> Callable[[], None]:
@@ -52,8 +53,11 @@ def watch(reporter: Reporter) -> Hooks:
     def enter_fetch(dataset: str, args: tuple[Any, ...], _: object) -> Leave | None:
         return tracker.fetch(id(stored(args[0], dataset)))
 
+    def fetch_event(args: tuple[Any, ...], _: object) -> Event:
+        return "fetch", id(stored(args[0], "_dataset"))
+
     apply("gc", reporter.timeline.garbage.install)
-    apply("modules", root_calls.install, reporter, calls.enter_module)
+    apply("modules", root_calls.install, reporter, calls.enter_module, calls.event_of)
     apply("backward", _watch_backward, hooks)
     apply("optimizer", updates.install)
     apply("inventory", hooks.metadata.inventory.install, reporter)
@@ -63,9 +67,9 @@ def watch(reporter: Reporter) -> Hooks:
     apply_on_import("compile", "torch._dynamo.callback", calls.watch_compilations)
     apply_on_import("loader_workers", "torch.utils.data._utils.signal_handling", _watch_workers)
     hooks.wrap("grad_scaler", "torch.amp:GradScaler.step", updates.enter_scaled_update)
-    hooks.wrap("loader", "torch.utils.data.dataloader:DataLoader.__iter__", partial(enter_fetch, "dataset"))
+    hooks.wrap("loader", f"{_LOADERS}:DataLoader.__iter__", partial(enter_fetch, "dataset"))
     hooks.wrap(
-        "loader", "torch.utils.data.dataloader:_BaseDataLoaderIter.__next__", partial(enter_fetch, "_dataset")
+        "loader", f"{_LOADERS}:_BaseDataLoaderIter.__next__", partial(enter_fetch, "_dataset"), fetch_event
     )
     hooks.wrap("checkpoint", "torch.serialization:save", enter_save)
     for function in ("save", "async_save"):
@@ -88,7 +92,10 @@ def _watch_backward(hooks: Hooks) -> None:
             hooks.updates.losses.note_backward(args, kwargs)
         return leave
 
-    patch(hooks.reporter, torch.autograd, "_engine_run_backward", enter, torch.autograd.graph)
+    event_of = hooks.updates.losses.event_of_backward
+    patch(
+        hooks.reporter, torch.autograd, "_engine_run_backward", enter, torch.autograd.graph, event_of=event_of
+    )
     tracker.probes.is_autograd_thread = lambda: bool(graph_task() != -1)
 
 

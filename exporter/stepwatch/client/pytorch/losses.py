@@ -9,11 +9,11 @@ from typing import Any
 import torch
 
 from stepwatch.client.pytorch.cuda_rules import is_current_stream_captured, relaxed
-from stepwatch.client.pytorch.patching import dispatch_modes
+from stepwatch.client.pytorch.patching import dispatch_modes, has_function_modes
 from stepwatch.client.pytorch.stored import stored, unobserved
 from stepwatch.client.record import StepRecord
 from stepwatch.client.safety.faults import optional
-from stepwatch.client.timing.tracker import StepTracker
+from stepwatch.client.timing.tracker import Event, StepTracker
 
 COPY_EVERY_SECONDS = 0.01  # at most, from a GPU. A step with no copy is taken to be like the one before.
 MAX_LOSSES_A_STEP, SLOTS = 256, 4096
@@ -26,12 +26,20 @@ class Losses:
         self._copy_due_at = 0.0
         self._slots: Any = None
         self._copies = 0
-        self._is_finite: bool | None = None
+        self.is_finite: bool | None = None
 
     def note_backward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """The arguments of autograd's engine. `autograd.grad`, and a backward inside another, are no loss."""
         if args and args[0] and kwargs.get("accumulate_grad") and torch._C._current_graph_task_id() == -1:
             self.note(args[0][0])
+
+    def event_of_backward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Event:
+        """None unless its loss is finite, or is a GPU's, which only the tracker's steps copy."""
+        loss: Any = args[0][0] if args and args[0] and kwargs.get("accumulate_grad") else None
+        if type(loss) is not torch.Tensor or has_function_modes() or _is_observed():
+            return None
+        is_plain = loss.is_cpu and loss.numel() == 1 and loss.is_floating_point()
+        return ("backward",) if (math.isfinite(loss.item()) if is_plain else loss.is_cuda) else None
 
     def note(self, loss: Any) -> None:
         if self._tracker.capture is not None or _is_observed():
@@ -50,7 +58,7 @@ class Losses:
 
     def end_step(self) -> None:
         losses, self._unread = self._unread, []
-        if losses or self._is_finite is False:
+        if losses or self.is_finite is False:
             self._tracker.timeline.buffer.readers.append(lambda record: self._read(losses, record))
 
     def _copy(self, loss: Any) -> Any:
@@ -64,8 +72,8 @@ class Losses:
     def _read(self, losses: list[Any], record: StepRecord) -> None:
         if losses:
             with unobserved():
-                self._is_finite = all(map(math.isfinite, losses))
-        record.count("not_finite", 0 if self._is_finite else record.steps)
+                self.is_finite = all(map(math.isfinite, losses))
+        record.count("not_finite", 0 if self.is_finite else record.steps)
 
 
 def _is_observed() -> bool:

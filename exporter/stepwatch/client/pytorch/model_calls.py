@@ -15,13 +15,22 @@ from stepwatch.client.pytorch.inputs import batch_of, has_input, keywords_of, ma
 from stepwatch.client.pytorch.job_metadata import JobMetadata
 from stepwatch.client.pytorch.memory import MemoryWatcher
 from stepwatch.client.pytorch.packing import packing_reader
-from stepwatch.client.pytorch.patching import Function, around, guarded, is_tracing, not_compiled, patch
+from stepwatch.client.pytorch.patching import (
+    Function,
+    around,
+    guarded,
+    has_function_modes,
+    is_tracing,
+    no_torch_function,
+    not_compiled,
+    patch,
+)
 from stepwatch.client.pytorch.reporter import Reporter
-from stepwatch.client.pytorch.stored import has_type, is_training, plain, weights_of
+from stepwatch.client.pytorch.stored import has_type, is_training, plain, stored, weights_of
 from stepwatch.client.safety.faults import optional
 from stepwatch.client.timing.counting import Batch
 from stepwatch.client.timing.progress import DeviceProgress
-from stepwatch.client.timing.tracker import Leave
+from stepwatch.client.timing.tracker import Event, Leave
 
 _TIMED_DEVICES = ("cpu", "cuda", "meta")
 _has_gradients = torch.is_grad_enabled
@@ -47,6 +56,20 @@ class ModelCalls:
             return tracker.inference(weights, trains)
         inputs = args[1] if len(args) == 2 and not kwargs else (args[1:], kwargs)
         return self._forward(id(module), module, weights, trains, inputs)
+
+    def event_of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Event:
+        """Of a call that trains a known module, on a batch that needs no second look."""
+        module, known = args[0], self._weights.get(id(args[0]))
+        if not known or not _has_gradients() or has_function_modes() or is_tracing():
+            return None
+        if len(args) > 1 and not kwargs and type(args[1]) is torch.Tensor and args[1].dim():
+            tensor = args[1]
+        else:
+            with no_torch_function():
+                tensor = None if positions_in(kwargs) is not None else main_input((args[1:], kwargs))
+        if type(tensor) is not torch.Tensor:
+            return None
+        return "forward", id(module), known[0], stored(module, "training") is True, batch_of(tensor)
 
     def enter_compiled(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Leave | None:
         """Modules inside a compiled function are never called, so the function stands in for them."""

@@ -22,6 +22,7 @@ dispatch_modes: Any = getattr(torch._C, "_len_torch_dispatch_stack", int)
 _mode_keys = getattr(torch._C, "_TorchDispatchModeKey", None)
 _TRACING_MODES = [getattr(_mode_keys, name) for name in ("FAKE", "PROXY") if hasattr(_mode_keys, name)]
 no_torch_function = torch._C.DisableTorchFunction  # or the script's modes and subclasses would see our reads
+has_function_modes: Any = getattr(torch._C, "_is_torch_function_mode_enabled", lambda: True)
 _symbolic_trace = getattr(getattr(torch.fx, "_symbolic_trace", None), "__dict__", {})
 
 
@@ -44,15 +45,19 @@ def not_compiled(function: Function) -> Function:
     return function
 
 
-def guarded(reporter: Reporter, function: Function) -> Function:
-    """Runs `function` out of the compiler's sight. After a fault it gives None."""
-    name, failed = being_applied(), reporter.failed_patches
+def guarded(reporter: Reporter, function: Function, repeat: Function | None = None) -> Function:
+    """Runs `function` out of the compiler's sight, unless `repeat` takes the call. A fault gives None."""
+    name, failed, repeats = being_applied(), reporter.failed_patches, reporter.repeats
 
     def call(*args: Any) -> Any:
         if _is_traced_by_dynamo() or not reporter.is_active or name in failed:
             return None
         compiler = _set_eval_frame(None)
         try:
+            if repeats.is_on:
+                if repeat is not None and repeat(*args):
+                    return None
+                repeats.stop()
             with no_torch_function():
                 return function(*args)
         except Exception as fault:
@@ -64,9 +69,14 @@ def guarded(reporter: Reporter, function: Function) -> Function:
     return not_compiled(call)
 
 
-def around(reporter: Reporter, original: Function, enter: Function) -> Function:
-    """`enter(args, kwargs)` gives None, or what to call with the tracker's depth and the result."""
-    tracker, stack = reporter.tracker, reporter.tracker.stack
+def around(
+    reporter: Reporter, original: Function, enter: Function, event_of: Function | None = None
+) -> Function:
+    """`enter(args, kwargs)` gives None, or what to call with the tracker's depth and the result.
+
+    `event_of(args, kwargs)` gives the event that `enter` would cause, for a call that quick steps may repeat.
+    """
+    tracker, stack, repeats = reporter.tracker, reporter.tracker.stack, reporter.repeats
     name, failed = being_applied(), reporter.failed_patches
     interrupt = guarded(reporter, reporter.interrupt)
 
@@ -79,10 +89,12 @@ def around(reporter: Reporter, original: Function, enter: Function) -> Function:
         try:
             compiler = _set_eval_frame(None)
             try:
-                if depth:
-                    depth = tracker.depth()
-                with no_torch_function():
-                    leave = enter(args, kwargs)
+                if repeats.is_on:
+                    leave = repeats.enter(event_of(args, kwargs) if event_of else None)
+                if leave is None:
+                    depth = tracker.depth() if stack else 0
+                    with no_torch_function():
+                        leave = enter(args, kwargs)
             except Exception as fault:
                 reporter.fail(fault, name)
             finally:
@@ -92,8 +104,11 @@ def around(reporter: Reporter, original: Function, enter: Function) -> Function:
             if leave is not None and reporter.is_active:
                 compiler = _set_eval_frame(None)
                 try:
-                    with no_torch_function():
+                    if repeats.is_on and event_of:  # it touches no tensor
                         leave(depth, result)
+                    else:
+                        with no_torch_function():
+                            leave(depth, result)
                 except Exception as fault:
                     reporter.fail(fault, name)
                 finally:
@@ -111,10 +126,17 @@ def around(reporter: Reporter, original: Function, enter: Function) -> Function:
     return not_compiled(call)
 
 
-def patch(reporter: Reporter, owner: Any, name: str, enter: Function, *aliases: Any) -> None:
+def patch(
+    reporter: Reporter,
+    owner: Any,
+    name: str,
+    enter: Function,
+    *aliases: Any,
+    event_of: Function | None = None,
+) -> None:
     """Wraps `owner.name`, and the same function in each of `aliases`, so that it still pickles by name."""
     original = getattr(owner, name)
-    wrapped = around(reporter, original, enter)
+    wrapped = around(reporter, original, enter, event_of)
     for each in (owner, *aliases):
         if each is owner or getattr(each, name, None) is original:
             setattr(each, name, wrapped)

@@ -19,17 +19,21 @@ from stepwatch.client.session import Session
 from stepwatch.client.timing.call_log import CallLog
 from stepwatch.client.timing.clock import DeviceError
 from stepwatch.client.timing.progress import DeviceProgress
+from stepwatch.client.timing.repeats import Repeats
 from stepwatch.client.timing.timeline import Timeline
 from stepwatch.client.timing.tracker import StepTracker
 
 
 class Reporter:
+    repeats_steps = True
+
     def __init__(self, job: Callable[[], str | None]) -> None:
         self.is_active = True
         self.failed_patches: set[str | None] = set()
         self.session: Session | None = None
         self.timeline = Timeline()
         self.tracker = StepTracker(self.timeline, threading.main_thread().ident)
+        self.repeats = Repeats(self.tracker)
         self.heartbeat_keys: list[Callable[[DeviceProgress | None], dict[str, object]]] = []
         self.note_error: Callable[[BaseException | None], None] = lambda _: None
         self.calls = CallLog()
@@ -128,6 +132,7 @@ class Reporter:
         self.timeline.garbage.stop()
 
     def _before_close(self, error: BaseException | None) -> None:
+        self.repeats.stop()
         self.note_error(error)
         self._switch_off()
 

@@ -26,11 +26,11 @@ def _call_impl(self: Any, *args: Any, **kwargs: Any) -> Any:
     return _stepwatch_call(self, *args, **kwargs)  # noqa: F821
 
 
-def install(reporter: Reporter, enter: Function) -> None:
+def install(reporter: Reporter, enter: Function, event_of: Function) -> None:
     call = torch.nn.Module._call_impl
     own_code, detour_code = call.__code__, not_compiled(_call_impl).__code__
     original = types.FunctionType(own_code, call.__globals__, call.__name__)
-    call.__globals__["_stepwatch_call"] = around(reporter, original, enter)
+    call.__globals__["_stepwatch_call"] = around(reporter, original, enter, event_of)
     probes = reporter.tracker.probes
     probes.hide_modules = partial(setattr, call, "__code__", own_code)
     probes.show_modules = partial(setattr, call, "__code__", detour_code)

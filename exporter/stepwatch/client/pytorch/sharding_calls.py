@@ -2,7 +2,7 @@
 
 A kernel in Python would add 20 µs to each. So these two operators are seen at their callers: the process
 group's methods, and the one functional operator through which compiled code reaches them. A call that is like
-an earlier one takes a short cut with no further Python frame.
+an earlier one takes a short cut, and in most steps is only counted and marked at its start.
 """
 
 from __future__ import annotations
@@ -14,14 +14,14 @@ from typing import Any, NamedTuple
 import torch
 import torch.distributed as dist
 
-from stepwatch.client.pytorch.clock import CudaClock
+from stepwatch.client.pytorch.clock import Captures, CudaClock
 from stepwatch.client.pytorch.collectives import Collectives
-from stepwatch.client.pytorch.cuda_rules import ask_current_stream
 from stepwatch.client.pytorch.kernels import Kernels
 from stepwatch.client.pytorch.patching import (
+    dispatch_modes,
     guarded,
+    has_function_modes,
     is_tracing,
-    no_torch_function,
     not_compiled,
     patch_virtual,
     rename,
@@ -94,39 +94,35 @@ class ShardingCalls:
         patch_virtual(reporter, dist.ProcessGroup, name, functools.partial(self._enter, op, whole_at))
         in_full = getattr(dist.ProcessGroup, name)
         fail = guarded(reporter, CudaClock.raise_unless_capture)
-        is_traced, dispatch_modes = torch.compiler.is_dynamo_compiling, torch._C._len_torch_dispatch_stack
+        end = guarded(reporter, lambda span, stream: setattr(span, "end", span.clock.mark(stream)))
+        is_traced, captures = torch.compiler.is_dynamo_compiling, Captures.under_way
 
         @functools.wraps(original)
         def method(self: Any, *args: Any, **kwargs: Any) -> Any:
-            route = None if is_traced() or len(args) != 3 or dispatch_modes() else routes.get(id(self))
-            if route is None or not reporter.is_active or type(args[whole_at]) is not torch.Tensor:
+            is_unusual = is_traced() or len(args) != 3 or captures or dispatch_modes() or has_function_modes()
+            route = None if is_unusual else routes.get(id(self))
+            if route is None or not reporter.is_active or type(whole := args[whole_at]) is not torch.Tensor:
                 return in_full(self, *args, **kwargs)
             group, group_size, clock, log, _ = route
-            spans, spare, span = timeline.buffer.spans, clock.spare, None
-            try:
-                stream = clock.side_streams.get(clock.raw_stream())
-                with no_torch_function():
-                    is_cuda, size = args[whole_at].is_cuda, args[whole_at].nbytes
-                is_usual = is_cuda and not (args[2].asyncOp or ask_current_stream())
-                if is_usual and stream is not None and len(spare) > 8 and len(spans) < MAX_DETAILS:
-                    span, end = Span(op, size, group, group_size, clock), spare.pop()
-                    span.start = start = spare.pop()
-                    start.record(stream)
-                    spans.append(span)
-                    log.calls.append((op, span.size, None))  # its line would cost as much as the rest
-                    log.issued += 1
-            except Exception as error:
-                if not isinstance(error, AttributeError):  # wrong arguments are PyTorch's to refuse
-                    fail(clock, error)
-                span = None
-            if span is None:
+            buffer, spare, stream = timeline.buffer, clock.spare, clock.side_streams.get(clock.raw_stream())
+            is_timed = buffer.is_detailed
+            if stream is None or len(spare) <= 8 or len(buffer.spans) >= MAX_DETAILS:
                 return in_full(self, *args)
-            work = original(self, *args)
+            if is_timed and (not whole.is_cuda or getattr(args[2], "asyncOp", True)):
+                return in_full(self, *args)
             try:
-                end.record(stream)
-                span.end = end
+                span = Span(op, whole.nbytes, group, group_size, clock)
+                span.start, span.is_estimated = spare.pop(), not is_timed
+                span.start.record(stream)  # the one thing that tells which rank the others wait for
+                buffer.spans.append(span)
+                log.calls.append((op, span.size, None))  # its line would cost as much as the rest
+                log.issued += 1
             except Exception as error:
                 fail(clock, error)
+                is_timed = False
+            work = original(self, *args)
+            if is_timed:
+                end(span, stream)
             return work
 
         setattr(dist.ProcessGroup, name, not_compiled(rename(method, name)))

@@ -6,6 +6,7 @@ import importlib
 import sys
 from collections.abc import Callable
 from functools import partial
+from threading import get_ident
 from typing import Any
 
 import torch
@@ -54,6 +55,7 @@ class Updates:
     def __init__(self, reporter: Reporter, metadata: JobMetadata, memory: MemoryWatcher) -> None:
         self._reporter, self._tracker, self._timeline = reporter, reporter.tracker, reporter.timeline
         self._counter, self._metadata, self._memory = reporter.tracker.counter, metadata, memory
+        self._repeats = reporter.repeats
         self.losses = Losses(self._tracker)
         self._optimizer_calls = 0
         self._starts_afresh: bool | None = None  # whether the first optimizer had no state
@@ -68,10 +70,10 @@ class Updates:
         self._tracker.probes.is_inside_optimizer = self._is_inside_step
         hooks = sys.modules["torch.optim.optimizer"]
         hooks.register_optimizer_step_pre_hook(
-            _hook("before_step", guarded(self._reporter, self._before_step))
+            _hook("before_step", guarded(self._reporter, self._before_step, self._repeat_step))
         )
         hooks.register_optimizer_step_post_hook(
-            _hook("after_step", guarded(self._reporter, self._after_step))
+            _hook("after_step", guarded(self._reporter, self._after_step, self._end_repeat))
         )
 
     def enter_update(self, optimizer: Any, read: Callable[[], None]) -> Leave | None:
@@ -110,6 +112,14 @@ class Updates:
     def note_number(self, number: int) -> None:
         self._steps_before = number - self._counter.steps
 
+    def _repeat_step(self, optimizer: Any, args: object, kwargs: object) -> bool:
+        return self._repeats.enter(("update", id(optimizer))) is not None
+
+    def _end_repeat(self, optimizer: Any, args: object, kwargs: object) -> bool:
+        if is_repeat := self._timeline.phase == "optimizer" and get_ident() == self._tracker.thread:
+            self._repeats.leave(0, None)
+        return is_repeat
+
     def _before_step(self, optimizer: Any, args: object, kwargs: object) -> None:
         self._optimizer_calls += 1
         self._metadata.inventory.optimizers.add(optimizer)
@@ -146,6 +156,8 @@ class Updates:
             metadata.announce(counter.shape)
         if self._timeline.clock is not HOST:
             self._memory.read()
+        is_settled = counter.steps > STEPS_TO_FIND_NUMBER and self._reporter.repeats_steps
+        self._repeats.consider(is_settled and bool(self.losses.is_finite) and not metadata.pipelines.stages)
 
     def _find_number(self, optimizer: Any) -> None:
         """Adam and its kin count their steps, and a resumed run loads that count."""

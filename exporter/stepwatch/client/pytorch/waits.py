@@ -70,15 +70,16 @@ class Waits:
 
         @functools.wraps(original)
         def wait_event(self: Any, event: Any) -> Any:
-            # FSDP calls this ten times a layer, and most calls are not timed.
             clock: Any = timeline.clock
-            if (
-                timeline.buffer.is_detailed
-                and clock is not HOST
-                and clock.side_streams
-                and self == clock.stream
-            ):
+            if clock is not HOST and clock.side_streams and self == clock.stream:
                 return watched(self, event)
             return original(self, event)
 
-        torch.cuda.Stream.wait_event = not_compiled(wait_event)
+        def swap(is_detailed: bool) -> None:
+            """FSDP calls it ten times a layer, so it is wrapped only in the steps that time their waits."""
+            if torch.cuda.Stream.wait_event in (original, wait_event):  # or someone has wrapped it since
+                torch.cuda.Stream.wait_event = wait_event if is_detailed else original
+
+        not_compiled(wait_event)
+        swap(True)
+        timeline.on_detail = swap

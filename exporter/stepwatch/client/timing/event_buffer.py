@@ -32,6 +32,7 @@ class Span:
     start: Mark | None = None
     end: Mark | None = None
     ends_later = False  # a callback will set its end
+    is_estimated = False  # it takes as long for each byte as the last that was timed
     blocks_compute = False
     peer: int | None = None  # of a send or a receive
     read_seconds: Callable[[], float | None] | None = None  # where its end cannot be marked

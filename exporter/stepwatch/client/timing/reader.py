@@ -157,12 +157,13 @@ class BufferReader:
         marks: list[Mark] = []
         totals: dict[tuple[str, int | None], list[int]] = {}
         for span in spans:
-            is_timed = span.end is not None or (span.read_seconds and span.read_seconds() is not None)
+            is_marked = span.is_estimated or span.end is not None
+            is_timed = is_marked or (span.read_seconds and span.read_seconds() is not None)
             total = totals.setdefault((span.op, span.group_size if is_timed else None), [0, 0])
             total[0] += 1
             total[1] += span.size
-            if span.end is not None and span.clock is clock:
-                marks += span.start, span.end
+            if is_marked and span.clock is clock:
+                marks += (span.start,) if span.end is None else (span.start, span.end)
         clock.release(marks)
         for (op, group_size), (count, size) in totals.items():
             speed = self._seconds_a_byte.get((op, group_size))

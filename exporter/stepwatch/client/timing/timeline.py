@@ -24,8 +24,8 @@ MAX_UNREAD = 512
 FINISH_SECONDS = 1.0
 LONG_BREAK_SECONDS = 5.0  # a checkpoint or evaluation this long is reported without waiting for a step
 # Timing a GPU's collectives and waits may take this share of the time, and save up this much.
-DETAIL_SHARE, DETAIL_SAVINGS_SECONDS = 0.003, 0.02
-SECONDS_A_DETAIL = 10e-6
+DETAIL_SHARE, DETAIL_SAVINGS_SECONDS = 0.003, 0.04
+SECONDS_A_DETAIL = 20e-6
 
 Bookmark = tuple[list[Segment], int]
 
@@ -40,6 +40,7 @@ class Timeline:
         self.phase: str | None = None
         self.steps = 0
         self.times_phases = True
+        self.on_detail: Callable[[bool], None] = lambda _: None  # when steps begin or cease to be detailed
         self.sees_waits = False  # so that a step with none has 0 of them, not an unknown amount
         self.garbage = CollectionTimer()
         self.garbage.use(HOST)
@@ -133,6 +134,8 @@ class Timeline:
         if self.buffer is ended:  # or else a signal handler has cut it meanwhile
             ended.end, self.buffer = end, following
             self._ended.append(ended)
+            if following.is_detailed != ended.is_detailed:
+                self.on_detail(following.is_detailed)
         if ended.clock is not HOST or len(self._ended) > MAX_UNREAD:
             self.collect()
 

@@ -17,10 +17,11 @@ replay.
 from __future__ import annotations
 
 import weakref
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from threading import get_ident
-from typing import Any
+from typing import Any, Optional
 
 from stepwatch.client.record import StepRecord
 from stepwatch.client.timing.clock import Clock, Mark
@@ -29,6 +30,9 @@ from stepwatch.client.timing.event_buffer import AFTER_FORWARD, GRADIENTS, OPAQU
 from stepwatch.client.timing.timeline import Bookmark, Timeline
 
 Leave = Callable[[int, Any], None]  # it takes the depth, and the call's result
+# A method's name and its arguments, or None for a call that cannot be repeated without the tracker.
+Event = Optional[tuple[Any, ...]]  # noqa: UP045
+MAX_EVENTS = 64
 MAX_TEACHER_CALLS = 4
 MAX_THREADS = 64
 _UNLABELLED, _UNLABELLED_OR_DATA = (None,), (None, "data")
@@ -77,6 +81,7 @@ class StepTracker:
         self.probes = Probes()
         self.counter = StepCounter()
         self.stack: list[Scope] = []
+        self.events: deque[Event] = deque(maxlen=MAX_EVENTS)  # of this step
         self.thread = thread
         self.is_in_backward = False
         self.capture: Captured | None = None
@@ -171,6 +176,7 @@ class StepTracker:
 
     def forward(self, model: int, weights: int, is_training: bool, batch: Batch | None) -> Leave:
         """Only once `accepts_forward` has agreed."""
+        self.events.append(None if self.stack else ("forward", model, weights, is_training, batch))
         self._trained[weights] = is_training
         self._training_loader = self._loader
         if self.capture is None:
@@ -247,6 +253,7 @@ class StepTracker:
                 self.timeline.relabel(_UNLABELLED, AFTER_FORWARD)
             if self._possible_teachers:
                 self._confirm_teachers()
+        self.events.append(None if self.stack else ("backward",))
         self.is_in_backward = True
         self._enter(BACKWARD)
         return self._leave_backward
@@ -298,6 +305,7 @@ class StepTracker:
             and stack[-1] in (OPTIMIZER_STEP, CLOSURE)
             and (get_ident() == self.thread or self.is_ours())
         ):
+            self.events.append(("update", id(optimizer)) if stack == [OPTIMIZER_STEP] else None)
             self.end_update(len(stack) - 1, optimizer)
 
     def _begin_closure(self) -> None:
@@ -310,6 +318,7 @@ class StepTracker:
     def fetch(self, loader: int) -> Leave | None:
         if not self._may_enter():
             return None
+        self.events.append(None if self.stack else ("fetch", loader))
         self._loader = loader
         self.counter.fetches += 1
         self._possible_teachers.clear()
