@@ -16,6 +16,7 @@ from transformers.models.auto import modeling_auto
 
 from benchmarks.families.variations import Config, varied
 from stepwatch.jobspec import job_from_mapping
+from stepwatch.model.adapters import adapter_parameters
 from stepwatch.model.architecture import Architecture
 from stepwatch.parsing.errors import ConfigError
 
@@ -77,7 +78,7 @@ def _adapters(model: Any, architecture: Architecture) -> tuple[int, int]:
     with torch.device("meta"):
         adapted = peft.get_peft_model(model, peft.LoraConfig(r=LORA_RANK, target_modules="all-linear"))
     built = sum(weight.numel() for weight in adapted.parameters() if weight.requires_grad)
-    return built, architecture.lora_parameters(LORA_RANK)
+    return built, adapter_parameters(architecture, LORA_RANK)
 
 
 def default_config(model_type: str) -> Config | None:

@@ -17,9 +17,9 @@ from tests.support.programs import require_module
 
 LLAMA, SIZE = TINY_MODELS["llama"], 139_440
 NOVEL = {**LLAMA, "model_type": "novel"}
-TENSORS = {
-    f"w{index}": ("BF16", each.shape) for index, each in enumerate(describe_architecture(LLAMA).weights())
-}
+MODEL = describe_architecture(LLAMA)
+WEIGHTS = [*MODEL.embeddings, *(each for layer in MODEL.layers for each in layer.weights), *MODEL.head]
+TENSORS = {f"w{index}": ("BF16", each.shape) for index, each in enumerate(WEIGHTS)}
 
 
 @pytest.fixture

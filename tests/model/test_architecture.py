@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from stepwatch.model.adapters import adapter_parameters
 from stepwatch.model.architecture import ArchitectureError, describe_architecture
 from tests.model.tiny_models import GROUPED, TINY_MODELS
 
@@ -36,7 +37,7 @@ BUILT = {
 @pytest.mark.parametrize("name", TINY_MODELS)
 def test_counts_match_the_built_model(name):
     model = describe_architecture(TINY_MODELS[name])
-    assert (model.parameters, model.lora_parameters(3)) == BUILT[name]
+    assert (model.parameters, adapter_parameters(model, 3)) == BUILT[name]
 
 
 @pytest.mark.parametrize(

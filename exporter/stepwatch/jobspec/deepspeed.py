@@ -8,6 +8,7 @@ from stepwatch.jobspec.job_keys import ELEMENTS
 from stepwatch.jobspec.supplied import Supplied, is_auto
 from stepwatch.model.architecture import Architecture
 from stepwatch.model.choices import OPTIMIZER, Choice, squashed
+from stepwatch.model.job import ZERO_KEYS
 from stepwatch.parsing.document import Node
 from stepwatch.parsing.files import read_json
 from stepwatch.parsing.values import boolean, text, whole
@@ -19,10 +20,6 @@ AUTO_SIZES: dict[str, Callable[[int], int]] = {
     "prefetch_bucket_size": lambda hidden: int(0.9 * hidden * hidden),
     "param_persistence_threshold": lambda hidden: 10 * hidden,
 }
-ZERO_KEYS = (
-    *AUTO_SIZES,
-    *("allgather_bucket_size", "max_live_parameters", "max_reuse_distance", "sub_group_size", "overlap_comm"),
-)
 _DEVICE = Choice({"none": "", "cpu": "", "nvme": ""})
 
 

@@ -57,19 +57,15 @@ def adapter_parameters(model: Architecture, rank: int, targets: tuple[str, ...] 
     def count(weights: Iterable[Weight], chosen: frozenset[str] = names.text) -> int:
         return sum(rows * columns for rows, columns in adapter_shapes(weights, chosen, rank))
 
-    layers = {key: count(weights) for key, weights in _distinct_layers(model).items()}
+    layers = {key: count(layer.weights) for key, layer in model.distinct_layers.items()}
     ends = count(model.embeddings + adaptable_head(model)) + count(model.vision, names.towers)
     return ends + sum(layers[id(layer)] for layer in model.layers)
 
 
-def _distinct_layers(model: Architecture) -> dict[int, tuple[Weight, ...]]:
-    return {id(layer): layer.weights for layer in model.layers}
-
-
 def _text_weights(model: Architecture) -> Iterator[Weight]:
     yield from model.embeddings + model.head
-    for weights in _distinct_layers(model).values():
-        yield from weights
+    for layer in model.distinct_layers.values():
+        yield from layer.weights
 
 
 def _linear_names(weights: Iterable[Weight]) -> frozenset[str]:

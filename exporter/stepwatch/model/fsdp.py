@@ -108,6 +108,10 @@ def _element_bytes(config: FsdpConfig) -> tuple[int, int]:
     return weight, master + flat_state_bytes(config.optimizer, moment)
 
 
+def unsharded(config: FsdpConfig) -> FsdpConfig:
+    return replace(config, sharding="no_shard", offload="none", tensor_parallel=1, pipeline_parallel=1)
+
+
 def share_held(config: FsdpConfig) -> tuple[Fraction, Fraction, Fraction]:
     """Of all the weights, the gradients and the optimizer's state, on one GPU."""
     stage = ZERO_STAGES[config.sharding]
@@ -161,5 +165,4 @@ class FsdpMemoryAnalyzer:
             weight, gradient, optimizer = _bytes_a_parameter(layout)
             return weight + (gradient + optimizer) * Fraction(trainable_share)
 
-        whole = replace(config, sharding="no_shard", offload="none", tensor_parallel=1, pipeline_parallel=1)
-        return float(total(config) / total(whole))
+        return float(total(config) / total(unsharded(config)))

@@ -6,6 +6,15 @@ from stepwatch.model.architecture import Architecture
 from stepwatch.model.mesh import Mesh
 from stepwatch.model.rehearsed import Rehearsed
 
+# DeepSpeed's settings. Its file has these four with `stage3_` before them.
+STAGE_3_KEYS = (
+    "prefetch_bucket_size",
+    "param_persistence_threshold",
+    "max_live_parameters",
+    "max_reuse_distance",
+)
+ZERO_KEYS = ("reduce_bucket_size", "allgather_bucket_size", *STAGE_3_KEYS, "sub_group_size", "overlap_comm")
+
 
 @dataclass(frozen=True)
 class OtherModels:
@@ -71,6 +80,10 @@ class JobSpec:
     def has_pytorch(self, first: tuple[int, int]) -> bool:
         """Whether it runs on that version or a later one."""
         return not self.pytorch_version or tuple(map(int, self.pytorch_version.split("."))) >= first
+
+    @property
+    def missing_batch_keys(self) -> list[str]:
+        return [key for key in ("micro_batch_size", "sequence_length") if getattr(self, key) is None]
 
     @property
     def mesh(self) -> Mesh:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from stepwatch.model import optimizers
-from stepwatch.model.fsdp import FsdpMemoryAnalyzer
+from stepwatch.model.fsdp import FsdpMemoryAnalyzer, unsharded
 from stepwatch.model.job import JobSpec
 from stepwatch.model.memory.megatron import megatron_model_state
 from stepwatch.model.plain_state import fsdp_config, own_state, plain_state_bytes
@@ -27,13 +27,10 @@ def vs_ddp_ratio(spec: JobSpec) -> float | None:
         return None
     if spec.parameters and spec.trainable_parameters is not None:
         if spec.base_weights or optimizers.goes_by_shape(spec):
-            whole = replace(
-                config, sharding="no_shard", offload="none", tensor_parallel=1, pipeline_parallel=1
-            )
             counts = spec.parameters, spec.trainable_parameters
             own = own_state(spec, config, *counts)
-            unsharded = own_state(replace(spec, sharding="no_shard"), whole, *counts)
-            return own / unsharded if own is not None and unsharded else None
+            whole = own_state(replace(spec, sharding="no_shard"), unsharded(config), *counts)
+            return own / whole if own is not None and whole else None
         return FsdpMemoryAnalyzer.memory_vs_ddp_ratio(config, spec.trainable_parameters / spec.parameters)
     if "sharding" in spec.given and not spec.lora_rank:
         return FsdpMemoryAnalyzer.memory_vs_ddp_ratio(config)

@@ -51,8 +51,7 @@ def held_weights(spec: JobSpec, model: Architecture, is_reference: bool = False)
     def on(weights: Iterable[Weight], chosen: frozenset[str] = names.text) -> tuple[Shape, ...]:
         return adapter_shapes(weights, chosen, rank) if chosen else ()
 
-    distinct = {id(layer): layer.weights for layer in model.layers}
-    layers = {key: held(weights, on(weights)) for key, weights in distinct.items()}
+    layers = {key: held(layer.weights, on(layer.weights)) for key, layer in model.distinct_layers.items()}
     return [
         held(model.embeddings + model.vision, on(model.embeddings) + on(model.vision, names.towers)),
         *(layers[id(layer)] for layer in model.layers),

@@ -3,9 +3,9 @@
 from dataclasses import asdict
 
 from stepwatch.jobspec import JOB_KEYS
-from stepwatch.jobspec.deepspeed import ZERO_KEYS
 from stepwatch.jobspec.recipe_notes import RecipeNotes
 from stepwatch.model.fit.trials import Trial
+from stepwatch.model.job import ZERO_KEYS
 from stepwatch.model.memory.prediction import Stage
 from stepwatch.model.peak import Peak
 from stepwatch.planning.plan import Fit, Plan

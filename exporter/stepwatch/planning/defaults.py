@@ -1,8 +1,7 @@
 """The keys that a plan's figures rest on, and that nobody gave."""
 
 from stepwatch.jobspec import JOB_KEYS
-from stepwatch.jobspec.deepspeed import ZERO_KEYS
-from stepwatch.model.job import JobSpec
+from stepwatch.model.job import ZERO_KEYS, JobSpec
 from stepwatch.model.tuning import QUANTIZED
 
 
@@ -17,7 +16,7 @@ def defaults_used(spec: JobSpec, has_planned_peak: bool) -> dict[str, object]:
         **dict.fromkeys(step_keys, has_planned_peak),
         **dict.fromkeys(ZERO_KEYS, has_planned_peak and spec.framework == "deepspeed"),
         **dict.fromkeys(("sharding", "tensor_parallel", "pipeline_parallel", "context_parallel"), has_ranks),
-        "expert_parallel": has_ranks and model is not None and any(layer.experts for layer in model.layers),
+        "expert_parallel": has_ranks and model is not None and model.experts > 0,
         "sequence_parallel": has_planned_peak and (is_megatron or spec.tensor_parallel > 1),
         "cp_comm_type": has_planned_peak and spec.context_parallel > 1,
         "lora_targets": bool(spec.lora_rank),

@@ -7,27 +7,20 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from stepwatch.jobspec import job_from_mapping
-from stepwatch.jobspec.deepspeed import ZERO_KEYS
 from stepwatch.model.fsdp import ZERO_STAGES
-from stepwatch.model.job import JobSpec
+from stepwatch.model.job import STAGE_3_KEYS, ZERO_KEYS, JobSpec
 from stepwatch.model.tuning import why_not_tuned
 from stepwatch.parsing.errors import ConfigError
 from stepwatch.views.plan import flag
 
 _SCRIPTS = Path(__file__).with_name("scripts")
-_STAGE_3_KEYS = (
-    "prefetch_bucket_size",
-    "param_persistence_threshold",
-    "max_live_parameters",
-    "max_reuse_distance",
-)
 
 
 def standard_command(keys: dict[str, str]) -> tuple[list[str], int | None]:
     """And its world size, where it has ranks. Raises ConfigError."""
     # transformers reads the model's file, as it knows more architectures than the planner.
     spec = job_from_mapping({key: value for key, value in keys.items() if key != "model"}, Path()).resolve()
-    if missing := [key for key in ("micro_batch_size", "sequence_length") if getattr(spec, key) is None]:
+    if missing := spec.missing_batch_keys:
         raise ConfigError(f"a standard loop needs {' and '.join(map(flag, missing))}")
     if spec.framework == "megatron" or spec.loss == "chunked":
         raise ConfigError("the standard loop has no Megatron and no chunked loss; give your own command")
@@ -47,7 +40,7 @@ def standard_command(keys: dict[str, str]) -> tuple[list[str], int | None]:
     job |= {
         "zero_stage": ZERO_STAGES.get(spec.sharding),
         "zero_keys": {
-            "stage3_" * (key in _STAGE_3_KEYS) + key: job[key] for key in ZERO_KEYS if key in spec.given
+            "stage3_" * (key in STAGE_3_KEYS) + key: job[key] for key in ZERO_KEYS if key in spec.given
         },
     }
     model = str(Path(keys["model"]).expanduser())

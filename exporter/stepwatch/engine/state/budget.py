@@ -9,10 +9,10 @@ from stepwatch.engine.state.time_by_line import MAX_FUNCTIONS
 from stepwatch.wire.messages import Frame, Group, Heartbeat, Profile
 
 # Of one sum of records, and what a phase and an operation add to it.
-TALLY_BYTES, PHASE_BYTES, OPERATION_BYTES = 1410, 70, 400
+TOTALS_BYTES, PHASE_BYTES, OPERATION_BYTES = 1410, 70, 400
 # A slice of the window comes with three blocks of the longer history, which holds no operations.
 BLOCKS_A_SLICE, BLOCK_BYTES = 3, 330
-TALLIES = 6  # of a rank and its snapshot, beside the window
+TOTALS_A_RANK = 6  # of a rank and its snapshot, beside the window
 RANK_BYTES = 12_000  # its other objects, with a few findings
 UNFOLDED_BYTES = 24_000  # its connection, checkpoints, delays, and the history of its memory and its host's
 JOB_BYTES = 16_000  # with its prediction

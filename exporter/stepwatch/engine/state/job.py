@@ -169,7 +169,7 @@ class Job:
 
     def settle(self, rank: Rank, gpu: GpuReading | None) -> None:
         rank.ledger.mfu_basis = self.expectation.mfu_basis_on(gpu, rank)
-        rank.settle_accounts()
+        rank.settle_ledger()
 
     def observe(self, step: Step) -> None:
         if step.steps:

@@ -24,14 +24,14 @@ class Names:
         self.job = job
 
     @property
-    def tally_bytes(self) -> int:
+    def totals_bytes(self) -> int:
         named = budget.PHASE_BYTES * len(self.phases) + budget.OPERATION_BYTES * len(self.operations)
-        return budget.TALLY_BYTES + named
+        return budget.TOTALS_BYTES + named
 
     @property
     def slice_bytes(self) -> int:
         block = budget.BLOCK_BYTES + budget.PHASE_BYTES * len(self.phases)
-        return self.tally_bytes + budget.BLOCKS_A_SLICE * block
+        return self.totals_bytes + budget.BLOCKS_A_SLICE * block
 
     def admit(self, record: Record, fits: Fits) -> RefusedError | None:
         """Drops names past the limits. The step itself still counts, with that time under `other`."""

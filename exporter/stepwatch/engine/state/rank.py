@@ -179,7 +179,7 @@ class Rank:
         """What it takes of the budget for ranks."""
         names, hello = self._names, self.hello
         size = budget.RANK_BYTES + budget.RANK_SERIES * budget.series_bytes(names.job) + self._heartbeat_bytes
-        size += names.bytes + budget.TALLIES * names.tally_bytes
+        size += names.bytes + budget.TOTALS_A_RANK * names.totals_bytes
         labels = hello.gpu, hello.host, hello.pod, hello.namespace, hello.launch, hello.run, hello.gpu_model
         size += budget.SCRAPE_COPIES * sum(map(budget.text_bytes, (*labels, self._error_text)))
         size += budget.stack_bytes(self.bye.stack) + budget.groups_bytes(self.bye.groups) + self._lines_bytes
@@ -347,7 +347,7 @@ class Rank:
             self.moved_at = self.resumed_at = now
         self.pause, self.is_stopped = pause, is_stopped
 
-    def settle_accounts(self) -> None:
+    def settle_ledger(self) -> None:
         trains_since = max(self.began_at, (self.reported_at or 0.0) - self.attempt.seconds)
         self.ledger.settle(self.attempt, self.warm_up, self.step_number, trains_since)
 
@@ -394,7 +394,7 @@ class Rank:
         self.window.limit_to(self._affordable_slices)
 
     def fold(self, now: float, window_seconds: float) -> None:
-        """Lets go of what only the rules need. The whole run's figures are in the tallies."""
+        """Lets go of what only the rules need. The whole run's figures are in the totals."""
         self.window.fold(now, window_seconds)
         self.checkpoints, self.is_folded = Checkpoints(since=self.attempt.seconds), True
 
@@ -425,7 +425,7 @@ class Rank:
         return OutOfMemory(now, self.attempt.steps, self.attempt.peaks.get("peak_allocated"), False, *sizes)
 
     def _restart(self, hello: Hello, now: float, timestamp: float) -> None:
-        self.settle_accounts()
+        self.settle_ledger()
         self.ledger.interrupt(self.reported_at or self.began_at, was_clean=self.status == "finished")
         self.earlier_attempts.absorb(self.attempt)
         self.earlier_steady = self.steady

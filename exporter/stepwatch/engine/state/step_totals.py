@@ -31,11 +31,11 @@ class StepTotals:
         self.latest: dict[str, float] = {}
 
     @classmethod
-    def of(cls, tallies: Iterable["StepTotals"]) -> "StepTotals":
-        """The sum of `tallies`, oldest first."""
+    def of(cls, parts: Iterable["StepTotals"]) -> "StepTotals":
+        """The sum of `parts`, oldest first."""
         total = cls()
-        for tally in tallies:
-            total.absorb(tally)
+        for part in parts:
+            total.absorb(part)
         return total
 
     def absorb(self, later: "StepTotals") -> None:

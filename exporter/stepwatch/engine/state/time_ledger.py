@@ -151,7 +151,7 @@ class TimeLedger:
         self._booked_stall = max(self._booked_stall, seconds_so_far)
 
     def book_suspension(self, seconds: float) -> None:
-        """The whole of a record that is in no tally. Most of it was booked while it lasted."""
+        """The whole of a record that is in no totals. Most of it was booked while it lasted."""
         self.book_stall(seconds, "other")
         self._booked_stall = 0.0
 

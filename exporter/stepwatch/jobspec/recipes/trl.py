@@ -23,21 +23,7 @@ _SFT_KEYS = """packing packing_strategy dataset_text_field completion_only_loss 
 _DPO_KEYS = "beta max_prompt_length precompute_ref_log_probs label_smoothing f_divergence_type rpo_alpha"
 _SFT_LOSSES = ("nll", "chunked_nll", "dft")
 _OTHER_LOSSES = ("grpo", "dr_grpo", "dapo", "bnpo", "cispo", "sapo", "kto", "apo_zero_unpaired", "simpo")
-_OTHER_NAMES = (
-    "grpo",
-    "gspo",
-    "rloo",
-    "ppo",
-    "kto",
-    "orpo",
-    "cpo",
-    "simpo",
-    "bco",
-    "gkd",
-    "reward",
-    "rm",
-    "prm",
-)
+_OTHER_NAMES = "grpo gspo rloo ppo kto orpo cpo simpo bco gkd reward rm prm"
 # TRL dropped these names before it stopped storing the logits.
 _OLDER_KEYS = ("max_seq_length", "torch_dtype", "max_prompt_length", "evaluation_strategy")
 _PEFT_KEYS = "lora_* use_dora use_rslora"
@@ -100,7 +86,7 @@ def _read_objective(recipe: Recipe) -> None:
     output = recipe.left.get("output_dir")
     written = f"{Path(recipe.document.file).stem} {output.value if output else ''}"
     words = re.split(r"[^a-z]+", written.lower())
-    if other := next((each for each in words if each in _OTHER_NAMES), None):
+    if other := next((each for each in words if each in _OTHER_NAMES.split()), None):
         reason = f"the name of the file or of its output says {other}, which is not modelled"
         recipe.withhold(recipe.unwritten("trainer"), reason, "objective")
         return

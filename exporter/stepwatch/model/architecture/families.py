@@ -25,6 +25,11 @@ def _biases(switch: bool | str) -> dict[str, Any]:
     return dict.fromkeys(("qkv_bias", "output_bias", "mlp_bias"), switch)
 
 
+def _sliding(window: int, every: int) -> dict[str, Any]:
+    """Every layer has the window, but for the last of each `every`."""
+    return {"windows": "pattern", "sliding_window": window, "sliding_window_pattern": every}
+
+
 _PLAIN = Family("")
 _UNBIASED = Family("", **_biases(False))
 _CLASSIC = Family("", norm="layer", gated_mlp=False, **_biases(True))
@@ -93,9 +98,7 @@ _declare(
     _UNBIASED,
     layer_norms=NORMS_AFTER,
     qk_norm=True,
-    windows="pattern",
-    sliding_window=4096,
-    sliding_window_pattern=4,
+    **_sliding(4096, every=4),
     num_key_value_heads=32,
 )
 _declare(
@@ -134,10 +137,8 @@ _declare(
     experts=True,
     expert_bias=True,
     **_UNADAPTED,
-    windows="pattern",
     attention_bias=True,
-    sliding_window=128,
-    sliding_window_pattern=2,
+    **_sliding(128, every=2),
     num_experts_per_tok=4,
     num_key_value_heads=8,
     head_dim=64,
@@ -236,9 +237,7 @@ _GEMMA2 = _declare(
     "gemma2",
     _GEMMA,
     layer_norms=NORMS_BEFORE + NORMS_AFTER,
-    windows="pattern",
-    sliding_window=4096,
-    sliding_window_pattern=2,
+    **_sliding(4096, every=2),
     attn_logit_softcapping=50.0,
     final_logit_softcapping=30.0,
     num_key_value_heads=4,
@@ -305,7 +304,7 @@ _declare("olmo", _PLAIN, norm="bare")
 _OLMO2 = _declare(
     "olmo2", _PLAIN, layer_norms=NORMS_AFTER, norm_scales_in_fp32=True, qk_norm=True, qk_norm_spans_heads=True
 )
-_declare("olmo3", _OLMO2, windows="pattern", sliding_window=4096, sliding_window_pattern=4)
+_declare("olmo3", _OLMO2, **_sliding(4096, every=4))
 _declare("flex_olmo", _OLMO2, experts=True)
 _declare(
     "olmoe",
@@ -361,14 +360,7 @@ _COHERE = _declare(
     use_parallel_residual=True,
     tie_word_embeddings=True,
 )
-_declare(
-    "cohere2",
-    _COHERE,
-    qk_norm=False,
-    windows="pattern",
-    sliding_window=4096,
-    sliding_window_pattern=4,
-)
+_declare("cohere2", _COHERE, qk_norm=False, **_sliding(4096, every=4))
 
 # Latent attention
 _DEEPSEEK = _declare(

@@ -1,7 +1,6 @@
 """What is known of a model: its tensors, and the switches that decide its activations."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -82,17 +81,16 @@ class Architecture:
     def is_guessed(self) -> bool:
         return self.guess is not None
 
-    def weights(self) -> Iterator[Weight]:
-        yield from self.embeddings
-        for layer in self.layers:
-            yield from layer.weights
-        yield from self.head
-        yield from self.vision
+    @property
+    def experts(self) -> int:
+        return max((layer.experts for layer in self.layers), default=0)
+
+    @cached_property
+    def distinct_layers(self) -> dict[int, Layer]:
+        """By id. Layers that are alike are one object, so each is worked out once."""
+        return {id(layer): layer for layer in self.layers}
 
     @cached_property
     def parameters(self) -> int:
         outside_layers = sum(weight.size for weight in self.embeddings + self.head + self.vision)
         return outside_layers + sum(layer.parameters for layer in self.layers)
-
-    def lora_parameters(self, rank: int) -> int:
-        return sum(weight.adapter_size(rank) for weight in self.weights())

@@ -37,9 +37,8 @@ def axis_sizes(spec: JobSpec) -> dict[str, list[int]]:
     def divisors(count: int, most: int) -> list[int]:
         return [1, *(size for size in range(2, min(most, ranks) + 1) if ranks % size == count % size == 0)]
 
-    experts = max(layer.experts for layer in model.layers)
     return {
-        "expert_parallel": divisors(experts, min(experts, 1024)),
+        "expert_parallel": divisors(model.experts, min(model.experts, 1024)),
         "tensor_parallel": divisors(math.gcd(model.attention_heads, model.key_value_heads), MAX_TENSOR),
         "pipeline_parallel": divisors(0, min(MAX_STAGES, len(model.layers))),
         "context_parallel": divisors(length // 2, min(length // LEAST_TOKENS_A_RANK, 1024)),

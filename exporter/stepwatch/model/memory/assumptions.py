@@ -1,25 +1,20 @@
-"""What a prediction takes for granted because no measurement stands behind it."""
+"""What every prediction needs of a layout, and what it takes for granted with no measurement behind it."""
 
 from collections.abc import Iterator
 
 from stepwatch.model.adapters import adapter_parameters
 from stepwatch.model.architecture import Architecture
-from stepwatch.model.job import JobSpec
+from stepwatch.model.job import ZERO_KEYS, JobSpec
 from stepwatch.model.memory.ends import LOSS_CHUNKS
 from stepwatch.model.memory.ops import Numerics
+from stepwatch.model.mesh import indivisible
 from stepwatch.model.tuning import QUANTIZED, has_reference_model
 
 MEASURED_FAMILIES = ("bert", "gemma2", "gpt2", "gpt_neox", "llama", "mistral", "qwen2", "qwen3", "qwen3_moe")
 MEASURED_OPTIMIZERS = ("adamw", "adamw_fused", "adam", "sgd_momentum")
-_ZERO_SETTINGS = (
-    "reduce_bucket_size",
-    "prefetch_bucket_size",
-    "param_persistence_threshold",
-    "max_live_parameters",
-    "max_reuse_distance",
-    "sub_group_size",
-    "overlap_comm",
-)
+_ZERO_SETTINGS = [
+    key for key in ZERO_KEYS if key != "allgather_bucket_size"
+]  # which the peak does not follow
 _LOSSES = {
     "fused": "a fused loss is modelled on Liger's, which makes the head's gradient in forward",
     "chunked": f"a chunked loss is modelled as {LOSS_CHUNKS} chunks, each recomputed in backward",
@@ -28,7 +23,7 @@ _LOSSES = {
 
 def assumptions_of(spec: JobSpec, model: Architecture) -> Iterator[str]:
     is_zero, is_fsdp = spec.framework == "deepspeed", spec.framework.startswith("fsdp")
-    has_experts = any(layer.experts for layer in model.layers)
+    has_experts = model.experts > 0
     changed = [key for key in _ZERO_SETTINGS if getattr(spec, key) != getattr(JobSpec(""), key)]
     unmeasured = {
         f"{model.family.name} models": model.family.name not in MEASURED_FAMILIES,
@@ -55,13 +50,8 @@ def assumptions_of(spec: JobSpec, model: Architecture) -> Iterator[str]:
         yield "not measured: NCCL's own buffers, for which only the top of the device range allows"
     if model.vision:
         yield "the image encoder's weights are counted, but not its activations"
-    if (
-        spec.parameters
-        and abs(
-            spec.parameters - model.parameters - adapter_parameters(model, spec.lora_rank, spec.lora_targets)
-        )
-        > 0
-    ):
+    adapters = adapter_parameters(model, spec.lora_rank, spec.lora_targets)
+    if spec.parameters and spec.parameters != model.parameters + adapters:
         yield "the peak is that of the architecture as its config describes it, whatever `parameters` says"
     yield "a transformers model that is not compiled, with no padding mask and no KV cache"
 
@@ -106,3 +96,17 @@ def _is_measured_sharding(spec: JobSpec) -> bool:
         "fsdp2": ("shard_grad_op", "full_shard", "hybrid_shard"),
     }
     return spec.sharding in measured.get(spec.framework, ("no_shard",))
+
+
+def why_cannot_run(spec: JobSpec, model: Architecture, ranks: int, which_ranks: str) -> str | None:
+    """`ranks` are those over which a layer's experts may be spread."""
+    if spec.pipeline_parallel > len(model.layers):
+        return f"pipeline_parallel {spec.pipeline_parallel} is more than the {len(model.layers)} layers"
+    if spec.expert_parallel > 1 and not model.experts:
+        return "expert_parallel needs a model with experts"
+    return indivisible(
+        ("tensor_parallel", spec.tensor_parallel, model.attention_heads, "attention heads"),
+        ("tensor_parallel", spec.tensor_parallel, model.key_value_heads, "key-value heads"),
+        ("expert_parallel", spec.expert_parallel, model.experts, "experts"),
+        ("expert_parallel", spec.expert_parallel, ranks, which_ranks),
+    )

@@ -98,7 +98,7 @@ def _why_no_peak(spec: JobSpec, config: FsdpConfig, model: Architecture) -> str 
         return "Megatron's kernels are not known; `framework: megatron` plans for Transformer Engine's"
     if model.library == "script":
         return "the script splits the model in its own way; give the job's `model` or `rehearsal`"
-    if missing := [key for key in ("micro_batch_size", "sequence_length") if getattr(spec, key) is None]:
+    if missing := spec.missing_batch_keys:
         return f"give {' and '.join(missing)}"
     if not spec.lora_rank and (spec.trainable_parameters or 0) < 0.9 * (spec.parameters or 0):
         return "some weights are frozen, and it is not known which"

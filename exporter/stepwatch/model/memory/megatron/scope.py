@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from stepwatch.model.architecture import Architecture
 from stepwatch.model.job import JobSpec
+from stepwatch.model.memory.assumptions import why_cannot_run
 from stepwatch.model.memory.megatron.split import Split
 from stepwatch.model.mesh import indivisible
 
@@ -24,17 +25,7 @@ def why_no_state(spec: JobSpec, model: Architecture) -> str | None:
     }
     if subject := next((subject for subject, applies in unmodelled.items() if applies), None):
         return f"Megatron with {subject} is not modelled"
-    if spec.pipeline_parallel > len(model.layers):
-        return f"pipeline_parallel {spec.pipeline_parallel} is more than the {len(model.layers)} layers"
-    experts = max(layer.experts for layer in model.layers)
-    if spec.expert_parallel > 1 and not experts:
-        return "expert_parallel needs a model with experts"
-    return indivisible(
-        ("tensor_parallel", spec.tensor_parallel, model.attention_heads, "attention heads"),
-        ("tensor_parallel", spec.tensor_parallel, model.key_value_heads, "key-value heads"),
-        ("expert_parallel", spec.expert_parallel, experts, "experts"),
-        ("expert_parallel", spec.expert_parallel, Split(spec, model).stage_ranks, "ranks of a stage"),
-    )
+    return why_cannot_run(spec, model, Split(spec, model).stage_ranks, "ranks of a stage")
 
 
 def why_no_peak(spec: JobSpec, model: Architecture, sequence_length: int) -> str | None:
@@ -55,7 +46,7 @@ def why_no_peak(spec: JobSpec, model: Architecture, sequence_length: int) -> str
 
 
 def megatron_assumptions(spec: JobSpec, model: Architecture) -> Iterator[str]:
-    split, has_experts = Split(spec, model), any(layer.experts for layer in model.layers)
+    split, has_experts = Split(spec, model), model.experts > 0
     tensor, context = spec.tensor_parallel > 1, spec.context_parallel > 1
     unmeasured = {
         f"{model.family.name} models": model.family.name not in MEASURED_FAMILIES,

@@ -31,27 +31,22 @@ def megatron_model_state(spec: JobSpec, model: Architecture) -> list[Bytes] | st
 
 
 def megatron_stages(spec: JobSpec, model: Architecture) -> list[StageMemory] | str:
-    """Text says why there is no peak."""
-    if spec.micro_batch_size is None or spec.sequence_length is None:
-        missing = [key for key in ("micro_batch_size", "sequence_length") if getattr(spec, key) is None]
-        return why_no_state(spec, model) or f"give {' and '.join(missing)}"
+    """For a job that gives its batch. Text says why there is no peak."""
+    assert spec.micro_batch_size is not None
+    assert spec.sequence_length is not None
     if why := why_no_state(spec, model) or why_no_peak(spec, model, spec.sequence_length):
         return why
     split = Split(spec, model)
     sizes = Activations(split, spec.micro_batch_size, spec.sequence_length)
-    parts = {key: sizes.layer(layer) for key, layer in _distinct(model).items()}
+    parts = {key: sizes.layer(layer) for key, layer in model.distinct_layers.items()}
     return [
         StageMemory(len(stage.layers), stage.state, list(_moments(stage, sizes, parts)))
         for stage in _stages(split)
     ]
 
 
-def _distinct(model: Architecture) -> dict[int, Layer]:
-    return {id(layer): layer for layer in model.layers}
-
-
 def _stages(split: Split) -> Iterator[_Stage]:
-    held = {key: layer_weights(split, layer) for key, layer in _distinct(split.model).items()}
+    held = {key: layer_weights(split, layer) for key, layer in split.model.distinct_layers.items()}
     first_layer = 0
     for place, layers in enumerate(split.stages()):
         pieces = [held[id(layer)] for layer in layers]

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from stepwatch.model.architecture import Architecture
 from stepwatch.model.job import JobSpec
+from stepwatch.model.memory.assumptions import why_cannot_run
 from stepwatch.model.mesh import indivisible, layers_a_stage
 
 _REHEARSE = "`stepwatch rehearse` measures your own script"
@@ -13,18 +14,9 @@ def why_not_split(spec: JobSpec, model: Architecture) -> str | None:
     """For a job that gives its batch."""
     if subject := next((subject for subject, applies in _unmodelled(spec, model).items() if applies), None):
         return f"{subject} is not modelled; {_REHEARSE}"
-    stages, experts = spec.pipeline_parallel, max(layer.experts for layer in model.layers)
-    if stages > len(model.layers):
-        return f"pipeline_parallel {stages} is more than the {len(model.layers)} layers"
-    if spec.expert_parallel > 1 and not experts:
-        return "expert_parallel needs a model with experts"
     tensor, context, length = spec.tensor_parallel, spec.context_parallel, spec.sequence_length or 0
-    sharing = spec.shard_size * tensor if spec.shard_size else spec.world_size // stages
-    return indivisible(
-        ("tensor_parallel", tensor, model.attention_heads, "attention heads"),
-        ("tensor_parallel", tensor, model.key_value_heads, "key-value heads"),
-        ("expert_parallel", spec.expert_parallel, experts, "experts"),
-        ("expert_parallel", spec.expert_parallel, sharing, "ranks that share a stage's weights"),
+    sharing = spec.shard_size * tensor if spec.shard_size else spec.world_size // spec.pipeline_parallel
+    return why_cannot_run(spec, model, sharing, "ranks that share a stage's weights") or indivisible(
         # Each rank takes an early and a late piece, to even the work.
         ("twice context_parallel,", 2 * context if context > 1 else 1, length, "tokens of a sequence"),
         ("tensor_parallel", tensor if spec.sequence_parallel else 1, length // context, "tokens of a rank"),
@@ -35,7 +27,7 @@ def _unmodelled(spec: JobSpec, model: Architecture) -> dict[str, bool]:
     family, is_fsdp = model.family, spec.framework == "fsdp2"
     tensor, context, expert = spec.tensor_parallel > 1, spec.context_parallel > 1, spec.expert_parallel > 1
     windows = [layer.sliding_window for layer in model.layers if layer.sliding_window]
-    has_experts = any(layer.experts for layer in model.layers)
+    has_experts = model.experts > 0
     return {
         f"model parallelism under {spec.framework}": spec.framework not in ("single", "ddp", "fsdp2"),
         f"model parallelism with {spec.sharding} under {spec.framework}": is_fsdp
