@@ -10,16 +10,23 @@ GPU_PYTHON_VERSIONS ?= 3.10 3.11 3.12 3.13 3.14
 GPU_ARCH ?= $(shell uname -m)
 GPU_VENV := build/gpu-venv
 FUZZ_SECONDS ?= 120
+# Nearly all of their tests start PyTorch or a server, or wait for real processes.
+SLOW_FOLDERS := cuda faults frameworks harm helm pytorch ray rehearsal slurm standin stuck system
 # Tests start hundreds of processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test gpu-wheels test-gpu bench fuzz accuracy families diagnosis lint docs dashboards rules
+.PHONY: demo test test-quick gpu-wheels test-gpu bench fuzz accuracy families diagnosis lint docs dashboards rules
 
 demo: $(VENV)/.runtime
 	$(BIN)/stepwatch demo $(ARGS)
 
 test: $(VENV)/.frameworks
 	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
+
+# Many of these tests wait for a process, so there are more workers than cores.
+test-quick: $(VENV)/.dev
+	QUICK_TESTS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile -m 'not slow' -rfE \
+		$(SLOW_FOLDERS:%=--ignore tests/%) $(ARGS)
 
 gpu-wheels: | $(BIN)/pip
 	tests/gpu/download-wheels $(BIN)/python '$(GPU_WHEELS)' $(GPU_ARCH) $(GPU_PYTHON_VERSIONS)

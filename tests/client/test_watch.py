@@ -8,7 +8,6 @@ import sys
 import time
 
 import pytest
-from pytest import approx
 
 import stepwatch
 from stepwatch.client.identity import identify
@@ -17,6 +16,7 @@ from stepwatch.client.sampling.stack_sampler import PROFILE_SECONDS
 from stepwatch.wire.address import UnixAddress, private_socket
 from tests.support.ports import free_port
 from tests.support.scripts import finish, resume, run_script, start_script
+from tests.support.timing import assert_recovered
 
 LOOP = """
 import os, sys, stepwatch
@@ -28,6 +28,7 @@ def train(steps):
 """
 
 
+@pytest.mark.slow
 def test_set_up_is_left_out_of_the_time_that_lines_are_a_share_of(tmp_path):
     wait = f"""
 import glob, time
@@ -54,6 +55,7 @@ def test_every_call_reaches_the_metrics(daemon):
         time.sleep(0.02)
         spent[phase] += time.perf_counter() - started
 
+    started = time.perf_counter()
     with stepwatch.connect("job", rank=3, world_size=4, gpu="npu-0", address=daemon.address) as watch:
         watch.describe(parameters=1000, sharding="full_shard", precision="fp32")
         for _ in watch.batches(work("data") for _ in range(5)):
@@ -65,10 +67,9 @@ def test_every_call_reaches_the_metrics(daemon):
             watch.record_memory(allocated=1, peak_allocated=3, reserved=4)
         watch.record_efficiency(parameter_update=0.25)
         watch.record_device("npu-0", utilization=0.5)
+        wall = time.perf_counter() - started
     scrape = daemon.wait_until("rank_up", 0, rank=3)
-    assert {phase: scrape.value("phase_seconds_total", phase=phase) for phase in spent} == approx(
-        spent, rel=0.1
-    )
+    assert_recovered(scrape, spent, wall)
     expected = {
         "steps_total": 5,
         "tokens_total": 50,
@@ -134,6 +135,7 @@ def test_it_can_be_switched_off():
     assert run_script(source, "nonsense", STEPWATCH_DISABLE="1") == ("1\n", "")
 
 
+@pytest.mark.slow
 def test_a_late_daemon_and_a_killed_one_end_with_exact_counts(make_daemon):
     daemon = make_daemon()
     script = start_script(LOOP + "for _ in range(3): train(20000); print(); input()", daemon.address)
@@ -148,6 +150,7 @@ def test_a_late_daemon_and_a_killed_one_end_with_exact_counts(make_daemon):
     assert daemon.wait_until("steps_total", 60000).value("tokens_total") == 420000
 
 
+@pytest.mark.slow
 def test_a_daemon_that_stops_reading_holds_up_nothing_and_loses_nothing(daemon):
     source = """
 train(1); input()

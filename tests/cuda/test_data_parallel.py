@@ -3,9 +3,10 @@
 import pytest
 from pytest import approx
 
-from tests.cuda.runs import QUICK_VERDICTS, command, environment, facts_by_rank, watch
+from tests.cuda.scenarios import command, environment, watch
 from tests.cuda.sizes import GATHERED_BYTES, GATHERS_A_STEP, LAYERS, MODEL_BYTES, PRODUCT_SECONDS, TOKENS
 from tests.support.torch_jobs import run_job, torchrun
+from tests.support.trial import QUICK_VERDICTS, facts_by_rank
 
 pytestmark = pytest.mark.parametrize("framework", ["ddp", "fsdp2"])
 

@@ -2,11 +2,12 @@
 
 from pytest import approx
 
-from tests.cuda.runs import command, environment, facts_by_rank
+from tests.cuda.scenarios import command, environment
 from tests.support.nvml import StandIn
 from tests.support.programs import ROOT, require_module, require_program
 from tests.support.prometheus import Prometheus
 from tests.support.torch_jobs import run_job, running_job, torchrun
+from tests.support.trial import facts_by_rank
 from tests.support.waiting import wait_for
 
 STEPS, WARM_STEPS, BATCH, LENGTH = 12, 2, 32, 2048

@@ -2,8 +2,9 @@
 
 import pytest
 
-from tests.cuda.runs import QUICK_VERDICTS, watch
+from tests.cuda.scenarios import watch
 from tests.cuda.sizes import TOKENS
+from tests.support.trial import QUICK_VERDICTS
 
 STEPS = 25
 

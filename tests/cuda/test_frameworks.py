@@ -3,7 +3,7 @@
 import pytest
 from pytest import approx
 
-from tests.cuda.runs import ranks_that_read_a_loss, watch
+from tests.cuda.scenarios import ranks_that_read_a_loss, watch
 from tests.cuda.sizes import LAYERS, MODEL_BYTES, PRODUCT_SECONDS, TOKENS, WIDTH
 from tests.support.programs import require_module
 

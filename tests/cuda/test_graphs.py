@@ -1,5 +1,6 @@
-from tests.cuda.runs import QUICK_VERDICTS, watch
+from tests.cuda.scenarios import watch
 from tests.cuda.sizes import LAYERS, PRODUCT_SECONDS, TOKENS
+from tests.support.trial import QUICK_VERDICTS
 
 PLAIN, REPLAYS = 8, 100  # the replays take three times the hang limit
 

@@ -1,7 +1,7 @@
 import pytest
 from pytest import approx
 
-from tests.cuda.runs import ranks_that_read_a_loss, watch
+from tests.cuda.scenarios import ranks_that_read_a_loss, watch
 from tests.support.programs import require_module
 from tests.support.reports import status_of
 

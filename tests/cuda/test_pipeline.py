@@ -1,6 +1,7 @@
 from pytest import approx
 
-from tests.cuda.runs import QUICK_VERDICTS, watch
+from tests.cuda.scenarios import watch
+from tests.support.trial import QUICK_VERDICTS
 
 STEPS = 25
 

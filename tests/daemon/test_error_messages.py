@@ -8,6 +8,8 @@ from tests.support.programs import STEPWATCH
 from tests.support.simulation import Simulation
 from tests.support.waiting import wait_for
 
+pytestmark = pytest.mark.slow
+
 LINE = {"file": "train.py", "line": 41, "function": "load"}
 OUT_OF_MEMORY = "CUDA out of memory. Tried to allocate 2.00 GiB. GPU 0 has hunter2"
 

@@ -17,6 +17,8 @@ from tests.support.ports import free_port
 from tests.support.programs import missing, require_program
 from tests.support.waiting import wait_for
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def node(make_daemon):

@@ -4,9 +4,13 @@ import re
 import signal
 import subprocess
 
+import pytest
+
 from stepwatch.daemon.logs import MAX_WAITING_LINES
 from tests.support.daemon import hello, step
 from tests.support.waiting import wait_for
+
+pytestmark = pytest.mark.slow
 
 FAILURE = {"type": "bye", "error": "ValueError", "error_message": "one\x1b[2J\nERROR forged"}
 

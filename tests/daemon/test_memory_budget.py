@@ -21,6 +21,7 @@ def record(names):
 
 @pytest.mark.parametrize("names", [["forward", "backward"], LONG_NAMES], ids=["few names", "long names"])
 @pytest.mark.parametrize("ends", [False, True], ids=["live", "ended"])
+@pytest.mark.slow
 def test_ranks_stay_within_the_budget(names, ends):
     node, links = Node(BUDGET), []
     tracemalloc.start()

@@ -72,6 +72,7 @@ def test_a_reload_moves_the_listeners_and_keeps_open_connections(make_daemon):
 
 
 @pytest.mark.parametrize("family", [socket.AF_UNIX, socket.AF_INET])
+@pytest.mark.slow
 def test_it_dials_a_jobs_sockets_and_dials_again(make_daemon, folder, family):
     place = str(folder / "rank0.sock") if family == socket.AF_UNIX else ("127.0.0.1", free_port())
     address = f"unix:{folder}/rank*.sock" if family == socket.AF_UNIX else f"tcp:127.0.0.1:{place[1]}"
@@ -97,6 +98,7 @@ def test_tcp_needs_the_token_and_the_token_is_never_shown(make_daemon):
     assert "s3cre" not in scrape.text + daemon.log
 
 
+@pytest.mark.slow
 def test_a_stale_socket_is_replaced_and_a_live_one_is_not(daemon):
     code, message = serve("--listen", daemon.address)
     assert (code, "another process listens" in message) == (1, True)

@@ -87,6 +87,7 @@ def contexts(request):
     ],
     ids=lambda value: value if isinstance(value, str) and value.islower() else "",
 )
+@pytest.mark.slow
 def test_a_client_past_a_limit_is_closed_and_counted(monkeypatch, contexts, data, constant, reason):
     if constant:
         monkeypatch.setattr(server, constant, 0.5)

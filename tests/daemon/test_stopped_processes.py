@@ -18,6 +18,7 @@ sys.stdin.read()
 """
 
 
+@pytest.mark.slow
 def test_a_stopped_process_is_suspended_and_hangs_only_once_it_goes_on(make_daemon):
     daemon = make_daemon("{hang_after_seconds: 2, window_seconds: 2}").start()
     sent = lines(hello(), *[step(0.01)] * 10).decode()

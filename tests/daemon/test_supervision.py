@@ -5,6 +5,8 @@ import socket
 
 import pytest
 
+from tests.support.waiting import wait_for
+
 
 @pytest.mark.parametrize("abstract", [False, True])
 def test_systemd_hears_of_readiness_life_reloads_and_the_stop(folder, make_daemon, abstract):
@@ -24,6 +26,7 @@ def test_systemd_hears_of_readiness_life_reloads_and_the_stop(folder, make_daemo
         assert "STOPPING=1" in states
 
 
+@pytest.mark.slow
 def test_a_swapped_config_map_takes_effect_and_a_bad_one_changes_nothing(folder, make_daemon):
     def publish(version, text):
         (folder / version).mkdir()
@@ -41,4 +44,4 @@ def test_a_swapped_config_map_takes_effect_and_a_bad_one_changes_nothing(folder,
     assert daemon.wait_until("config_last_reload_successful", 0).value("world_size") == 2
     publish("last", "jobs: [{name: a, world_size: 4}]")
     assert daemon.wait_until("world_size", 4).value("config_last_reload_successful") == 1
-    assert daemon.log.count("reload") == 2
+    wait_for(lambda: daemon.log.count("reload") == 2, describe=lambda: daemon.log)  # a thread writes it

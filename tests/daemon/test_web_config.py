@@ -106,6 +106,7 @@ def test_only_a_certificate_of_the_authority_with_an_allowed_name_gets_in(serve,
     assert ask(daemon, old)[0] is None
 
 
+@pytest.mark.slow
 def test_a_new_certificate_is_taken_and_an_emptied_file_opens_nothing(serve, folder, authority):
     daemon = serve(f"tls_server_config: {{{PAIR}}}")
     renewed = client(issue(folder))
@@ -115,6 +116,7 @@ def test_a_new_certificate_is_taken_and_an_emptied_file_opens_nothing(serve, fol
     assert (ask(daemon, renewed)[0], ask(daemon)[0]) == (200, None)
 
 
+@pytest.mark.slow
 def test_passwords_guard_every_view_and_a_changed_one_stops_working(serve, folder):
     daemon = serve(users(ann="pä:ss", bob="other"))
     assert ask(daemon, login="ann:pä:ss")[0] == 200

@@ -90,6 +90,7 @@ def test_a_run_of_bad_luck_among_ranks_that_stall_in_turn_makes_no_straggler():
     }
 
 
+@pytest.mark.slow
 def test_uneven_rollouts_make_no_rank_a_straggler_and_no_slowdown():
     dice = random.Random(3)
     job = Simulation(4).train(3000, lambda *_: {"generation": dice.expovariate(0.1)})
@@ -142,6 +143,7 @@ def test_a_pipeline_that_names_no_waits_has_no_untracked_time():
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_long_steps_of_random_length_are_no_slowdown(seed):
     dice = random.Random(seed)
     assert Simulation(1).train(3000, lambda *_: {"backward": 10 * dice.lognormvariate(0, 0.7)}).moments == []

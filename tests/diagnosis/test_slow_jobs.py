@@ -19,6 +19,7 @@ WINDOW = 60
         ("slowdown", {"forward": 0.25, "backward": 0.5}),
     ],
 )
+@pytest.mark.slow
 def test_a_cause_shows_within_a_window_alone_and_goes_when_it_ends(cause, phases):
     job = Simulation().train(2 * WINDOW)
     assert job.train(WINDOW, on_ranks(**phases)).found == job.on_every_rank(cause)
@@ -28,6 +29,7 @@ def test_a_cause_shows_within_a_window_alone_and_goes_when_it_ends(cause, phases
 
 @pytest.mark.parametrize("ranks", [2, 8])
 @pytest.mark.parametrize("phase", ["forward", "backward", "unnamed work"])
+@pytest.mark.slow
 def test_the_straggler_is_named_and_its_peers_are_not_communication_bound(phase, ranks):
     job = Simulation(ranks).train(WINDOW)
     job.train(WINDOW, on_ranks(1, **{phase: USUAL.get(phase, 0) + 0.5}))
@@ -114,6 +116,7 @@ def test_steps_of_random_length_are_at_most_uneven_work(seed):
     ],
     ids=["long first step", "evaluation", "evaluation on one rank", "a rare checkpoint", "one hiccup"],
 )
+@pytest.mark.slow
 def test_an_ordinary_pause_raises_nothing(phases):
     assert Simulation().train(12 * WINDOW, phases).moments == []
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.faults.trial import run_scenarios
+from tests.faults.scenarios import run_scenarios
 
 STRAGGLERS = {
     "slow_forward": {("straggler", 1)},
@@ -11,24 +11,25 @@ STRAGGLERS = {
 
 @pytest.fixture(scope="module")
 def outcomes():
-    return run_scenarios([*STRAGGLERS, "hang", "killed"])
+    with run_scenarios([*STRAGGLERS, "hang", "killed"]) as jobs:
+        yield jobs
 
 
 @pytest.mark.parametrize("scenario", STRAGGLERS)
 def test_the_straggler_is_named_and_its_peer_is_not(outcomes, scenario):
     outcome = outcomes[scenario]
-    assert (outcome.findings, outcome.exit_code) == (STRAGGLERS[scenario], 0), outcome.story
+    assert (set(outcome.findings), outcome.exit_code) == (STRAGGLERS[scenario], 0), outcome.story
 
 
 def test_the_hung_rank_is_named_with_its_phase_for_as_long_as_it_hangs(outcomes):
     outcome = outcomes["hang"]
     assert outcome.moments == [{("hang", 1)}], outcome.story
-    assert outcome.last_scrape.value("rank_stalled_seconds", training_job="hang", rank=1, phase="forward") > 4
+    assert outcome.value("rank_stalled_seconds", rank=1, phase="forward") > 4
 
 
 def test_a_killed_rank_is_lost_and_keeps_its_last_state(outcomes):
     outcome = outcomes["killed"]
     # Its peer dies too, of the broken connection or at the launcher's hand.
-    assert outcome.findings - {("rank_lost", 0)} == {("rank_lost", 1)}, outcome.story
+    assert set(outcome.findings) - {("rank_lost", 0)} == {("rank_lost", 1)}, outcome.story
     assert ("rank_lost", 1) in outcome.moments[-1]
-    assert 0 < outcome.last_scrape.value("steps_total", training_job="killed", rank=1) <= 21
+    assert 0 < outcome.value("steps_total", rank=1) <= 21

@@ -2,23 +2,24 @@ import contextlib
 
 from pytest import approx
 
-from tests.faults.trial import CONFIG, release, start_scenario
+from tests.faults.scenarios import release, start_scenario
 from tests.support.programs import ROOT
 from tests.support.prometheus import Prometheus
 from tests.support.torch_jobs import torchrun_on_nodes
+from tests.support.trial import QUICK_VERDICTS, Trial
 from tests.support.waiting import wait_for
 
 JOB = "straggler_then_hang"
 
 
 def test_the_shipped_rules_name_the_straggler_and_then_the_hung_rank(make_daemon, folder):
-    nodes = [make_daemon(CONFIG).start() for _ in range(2)]
+    nodes = [make_daemon(QUICK_VERDICTS).start() for _ in range(2)]
     instances = [f"127.0.0.1:{node.port}" for node in nodes]
     rule_files = sorted((ROOT / "prometheus/rules").glob("*.yml"))
     with contextlib.ExitStack() as stack:
         prometheus = stack.enter_context(Prometheus(folder, [n.port for n in nodes], rule_files))
-        launchers = zip(nodes, torchrun_on_nodes(2), strict=True)
-        release(folder, [start_scenario(stack, *each, JOB, folder) for each in launchers], ranks=2)
+        trials = zip((stack.enter_context(Trial(node)) for node in nodes), torchrun_on_nodes(2), strict=True)
+        release(folder, [start_scenario(*each, JOB, folder) for each in trials], ranks=2)
 
         def named(query):
             return {(row["cause"], row["rank"], row["instance"]) for row, _ in prometheus.query(query)}

@@ -5,7 +5,7 @@ import re
 import pytest
 from pytest import approx
 
-from tests.faults.trial import run_scenarios
+from tests.faults.scenarios import run_scenarios
 
 SIZES = {"collections_in_turn": 4, "long_batches_in_turn": 3, "slow_rollouts": 2, "own_loader": 1}
 EXPECTED = {  # the cause, its ranks, its cost, and the account that it goes to
@@ -18,14 +18,15 @@ EXPECTED = {  # the cause, its ranks, its cost, and the account that it goes to
 
 @pytest.fixture(scope="module")
 def outcomes():
-    return run_scenarios(SIZES, SIZES)
+    with run_scenarios(SIZES, SIZES) as jobs:
+        yield jobs
 
 
 @pytest.mark.parametrize("scenario", EXPECTED)
 def test_the_daemon_and_the_report_find_the_cause_and_no_other(outcomes, scenario):
     outcome, (cause, ranks, *_) = outcomes[scenario], EXPECTED[scenario]
-    assert (outcome.findings, outcome.exit_code) == ({(cause, rank) for rank in ranks}, 0), outcome.story
-    assert {(each.cause, each.rank) for each in outcome.report.findings} == outcome.findings
+    assert (set(outcome.findings), outcome.exit_code) == ({(cause, rank) for rank in ranks}, 0), outcome.story
+    assert {(each.cause, each.rank) for each in outcome.report.findings} == set(outcome.findings)
 
 
 @pytest.mark.parametrize("scenario", EXPECTED)

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.faults.trial import run_scenarios
+from tests.faults.scenarios import run_scenarios
 
 EXPECTED = {
     "slow_loader": {("input_bound", 0), ("input_bound", 1)},
@@ -12,10 +12,11 @@ EXPECTED = {
 
 @pytest.fixture(scope="module")
 def outcomes():
-    return run_scenarios(EXPECTED)
+    with run_scenarios(EXPECTED) as jobs:
+        yield jobs
 
 
 @pytest.mark.parametrize("scenario", EXPECTED)
 def test_the_cause_is_found_and_no_other(outcomes, scenario):
     outcome = outcomes[scenario]
-    assert (outcome.findings, outcome.exit_code) == (EXPECTED[scenario], 0), outcome.story
+    assert (set(outcome.findings), outcome.exit_code) == (EXPECTED[scenario], 0), outcome.story

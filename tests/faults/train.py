@@ -18,7 +18,7 @@ from tests.support.toy_model import Model, Optimizer, batch, loader
 
 USUAL_SECONDS = {"forward": 0.06, "backward": 0.11, "optimizer": 0.01, "evaluation": 0.1}
 DELAY = 0.15
-LONGER_THAN_A_HANG = 6  # see hang_after_seconds in trial.py
+LONGER_THAN_A_HANG = 6  # see QUICK_VERDICTS
 
 
 class Healthy:

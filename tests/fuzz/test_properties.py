@@ -11,12 +11,14 @@ INPUTS = st.randoms(use_true_random=True).map(lambda random: random.randbytes(30
 
 @settings(max_examples=40)
 @given(INPUTS)
+@pytest.mark.slow
 def test_no_conversation_harms_a_scrape_a_view_or_another_user(data):
     wire.check(data)
 
 
 @settings(max_examples=200)
 @given(INPUTS)
+@pytest.mark.slow
 def test_a_config_is_read_or_refused_in_one_line(data):
     config.check(data)
 

@@ -67,7 +67,7 @@ def machine(tmp_path_factory):
     python, device = os.environ.get("GPU_PYTHON") or sys.executable, os.environ.get("DEVICE") or "cuda"
     if os.sep in python:
         python = os.path.abspath(python)  # the scripts run in another folder
-    if device in ("standin", "cpu"):
+    if device == "standin":
         return standin_machine(python, tmp_path_factory.mktemp("standin"))
     if device != "cuda":
         pytest.exit(f"DEVICE is cuda or standin, not {device!r}", 2)
@@ -83,5 +83,5 @@ def daemon(make_daemon, machine):
 
 
 def pytest_terminal_summary(terminalreporter):
-    if os.environ.get("DEVICE") in ("standin", "cpu"):
+    if os.environ.get("DEVICE") == "standin":
         terminalreporter.write_line("These tests ran on stand-ins. No figure above is a GPU's.", bold=True)

@@ -11,6 +11,8 @@ import pytest
 from tests.launch.test_other_environments import REPORT, installed_python
 from tests.support.programs import STEPWATCH
 
+pytestmark = pytest.mark.slow
+
 
 def copy(folder, **options):
     return subprocess.run([STEPWATCH, "copy-client", folder], capture_output=True, text=True, **options)

@@ -8,6 +8,8 @@ import pytest
 
 from tests.support.programs import STEPWATCH
 
+pytestmark = pytest.mark.slow
+
 REPORT = "import stepwatch\nwith stepwatch.connect().step(tokens=5): pass"
 IS_LOADED = "import sys, torch; print('stepwatch' in sys.modules)"
 TORCH = """

@@ -57,6 +57,7 @@ def test_disabled_it_changes_nothing():
         ("./windows", 126, "line endings"),
     ],
 )
+@pytest.mark.slow
 def test_a_command_that_cannot_start(run, folder, program, code, reason):
     (folder / "plain").touch()
     (folder / "windows").write_bytes(b"#!/bin/sh\r\necho\r\n")

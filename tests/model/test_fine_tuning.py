@@ -203,6 +203,7 @@ def random_keys(rng):
     }
 
 
+@pytest.mark.slow
 def test_no_peak_is_below_its_model_state():
     rng, peaks = random.Random(0), 0
     for _ in range(500):

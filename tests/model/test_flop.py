@@ -4,6 +4,7 @@ from pytest import approx
 from stepwatch.jobspec import JobConfig
 from stepwatch.model.flop import flop_per_token
 from tests.model.tiny_models import GROUPED, TINY_MODELS
+from tests.support.programs import require_module
 
 GPT2 = {"model_type": "gpt2", "n_embd": 768, "n_layer": 12, "n_head": 12, "n_positions": 1024}
 LENGTH = 12  # within every tiny model's window, as eager attention multiplies masked scores too
@@ -53,6 +54,7 @@ MODELS = {
 
 @pytest.mark.parametrize("name", MODELS)
 def test_pytorch_counts_the_same(name):
+    require_module("transformers")
     import torch
     import transformers
     from torch.utils.flop_counter import FlopCounterMode

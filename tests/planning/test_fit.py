@@ -65,6 +65,7 @@ def test_the_fewest_gpus_need_no_world_size(plan):
 
 
 @pytest.mark.parametrize("keys", TOO_BIG)
+@pytest.mark.slow
 def test_each_change_fits_with_the_figure_that_it_states(plan, keys):
     job = {**SFT, **keys, "gpu": "H100"}
     changes = plan(**job)["changes"]

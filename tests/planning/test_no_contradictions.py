@@ -1,5 +1,6 @@
 """Whatever the keys, no two figures of one plan contradict each other."""
 
+import pytest
 from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
 
@@ -56,6 +57,7 @@ def job_of(keys) -> JobConfig | None:
 
 @settings(max_examples=250, derandomize=True, deadline=None, phases=[Phase.generate])
 @given(JOBS, MORE_KEYS)
+@pytest.mark.slow
 def test_the_peak_covers_the_model_state_and_a_verdict_covers_both(keys, more):
     job = job_of(keys | more)
     assume(job)

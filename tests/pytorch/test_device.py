@@ -9,6 +9,7 @@ from pytest import approx
 from tests.pytorch.conftest import HEADER, ON_GPU
 from tests.support.scripts import start_script
 from tests.support.standin import standin_environment
+from tests.support.timing import assert_recovered
 
 AHEAD = """
 import stepwatch, torch._dynamo
@@ -49,15 +50,17 @@ def test_a_collection_that_starves_the_device_is_timed(watch_on_gpu):
                 pause("gc", 0.3)
         trainer = Trainer(act=str)
         gc.collect(), gc.freeze()
+        started = time.perf_counter()
         for _ in range(4):
             trainer.step()
             litter = Litter()
             litter.cycle, litter = litter, None
             gc.collect()
         trainer.step()
-        report()
+        torch.cuda.synchronize()
+        report(wall=time.perf_counter() - started)
     """)
-    assert phases(scrape, "gc") == approx(facts["spent"], rel=0.1)
+    assert_recovered(scrape, facts["spent"], facts["wall"])
 
 
 def test_the_manual_client_reads_the_device_too(watch_on_gpu):

@@ -1,14 +1,9 @@
 import json
 import socket
 
-from pytest import approx
-
 from tests.support.programs import require_module
 from tests.support.scripts import finish, start_script
-
-
-def recovered(scrape, spent):
-    return {phase: scrape.value("phase_seconds_total", phase=phase) for phase in spent}
+from tests.support.timing import assert_recovered
 
 
 def test_a_delay_in_each_phase_is_recovered(watch_script):
@@ -25,6 +20,7 @@ def test_a_delay_in_each_phase_is_recovered(watch_script):
         optimizer = Optimizer(model.parameters(), act)
         validation = loader(2, lambda _: act("evaluation"))
         gc.collect(), gc.freeze()
+        started = time.perf_counter()
         for tokens in loader(5, act):
             with torch.no_grad():
                 teacher(tokens)
@@ -38,15 +34,11 @@ def test_a_delay_in_each_phase_is_recovered(watch_script):
                 for tokens in validation:
                     model(tokens)
             torch.save(Slow(), os.devnull)
+        report(wall=time.perf_counter() - started)
         time.sleep(0.3)  # after training
-        report()
     """)
     assert len(facts["spent"]) == 8
-    # The real work beside the pauses belongs to some phase too, and grows on a busy machine.
-    beside = max(0, sum(scrape.by("phase", "phase_seconds_total").values()) - sum(facts["spent"].values()))
-    assert beside < 0.25 * sum(facts["spent"].values())
-    for phase, seconds in recovered(scrape, facts["spent"]).items():
-        assert 0.9 * facts["spent"][phase] <= seconds <= 1.1 * facts["spent"][phase] + beside, phase
+    assert_recovered(scrape, facts["spent"], facts["wall"])
 
 
 def test_a_closure_is_not_optimizer_time(watch_script):
@@ -54,11 +46,12 @@ def test_a_closure_is_not_optimizer_time(watch_script):
         act = lambda phase: pause(phase, 0.06)
         model = Model(act)
         optimizer = Optimizer(model.parameters(), act)
+        started = time.perf_counter()
         for _ in range(5):
             optimizer.step(lambda: (act("other"), model(batch()).backward()))
-        report()
+        report(wall=time.perf_counter() - started)
     """)
-    assert recovered(scrape, facts["spent"]) == approx(facts["spent"], rel=0.1)
+    assert_recovered(scrape, facts["spent"], facts["wall"])
 
 
 def test_a_resumed_run_numbers_its_steps_on_and_a_stuck_rank_still_speaks(folder):
@@ -114,6 +107,7 @@ def test_compiling_and_generating_are_phases_of_their_own(watch_script):
         report()
     """)
     assert facts["spent"]["compile"] >= 4  # the backward's too
-    assert all(seconds >= facts["spent"][name] for name, seconds in recovered(scrape, facts["spent"]).items())
-    assert max(recovered(scrape, ["forward", "backward"]).values()) < 2
+    booked = scrape.by("phase", "phase_seconds_total")
+    assert all(booked[phase] >= seconds for phase, seconds in facts["spent"].items())
+    assert max(booked["forward"], booked["backward"]) < 2
     assert scrape.value("tokens_total") == 3 * 14

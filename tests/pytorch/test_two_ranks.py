@@ -1,6 +1,6 @@
 import pytest
-from pytest import approx
 
+from tests.support.timing import assert_recovered
 from tests.support.torch_jobs import forked, printed_facts, run_job, torchrun, when_ended
 
 
@@ -18,10 +18,9 @@ def test_counts_are_exact_and_the_healthy_rank_is_the_one_that_waits(daemon, kin
     for rank, known in enumerate(facts):
         assert [scrape.value(name, rank=rank) for name in ("steps_total", "tokens_total")] == [5, 50]
         assert known["moved"].items() <= scrape.by("op", "collective_bytes_total", rank=rank).items()
-        seen = {
-            phase: scrape.value("phase_seconds_total", rank=rank, phase=phase) for phase in known["spent"]
-        }
-        assert seen == approx(known["spent"], rel=0.1, abs=0.1)
+        wait = max(sum(each["spent"].values()) for each in facts) - sum(known["spent"].values())
+        spent = {**known["spent"], "communication": wait}
+        assert_recovered(scrape, spent, known["wall"], estimated=["communication"], rank=rank)
 
 
 def test_direct_and_compiled_calls_are_counted_by_operation(daemon):

@@ -1,13 +1,14 @@
 """A two-rank job with a delay in each phase, and more of one on rank 1. It prints the bytes it must move."""
 
 import sys
+import time
 
 import torch
 import torch.distributed as dist
 from torch.distributed import fsdp
 from torch.distributed._functional_collectives import all_reduce
 
-from tests.support.toy_model import Model, Optimizer, loader, pause, report, spent
+from tests.support.toy_model import Model, Optimizer, loader, pause, report
 
 STEPS, DELAY, LATE = 5, 0.2, 0.2
 kind = sys.argv[1]
@@ -57,14 +58,14 @@ def train():
         fsdp.fully_shard(model, reshard_after_forward=True)
         moved = {"all_gather": 2 * size, "reduce_scatter": size}
     optimizer = Optimizer(model.parameters(), act)
+    started = time.perf_counter()
     dist.barrier()
     for tokens in loader(STEPS, act):
         model(tokens).backward()
         optimizer.step()
         optimizer.zero_grad()
-    spent["communication"] = STEPS * LATE * (rank == 0)
-    return moved
+    return {"moved": moved, "wall": time.perf_counter() - started}
 
 
-report(rank=rank, moved=direct_calls() if kind == "direct" else train())
+report(rank=rank, **({"moved": direct_calls()} if kind == "direct" else train()))
 dist.destroy_process_group()

@@ -15,6 +15,8 @@ from tests.support.scripts import finish, start_script
 from tests.support.torch_jobs import torchrun
 from tests.support.waiting import wait_for
 
+pytestmark = pytest.mark.slow
+
 TERM, INT, KILL = signal.SIGTERM, signal.SIGINT, signal.SIGKILL
 HANDLER = "signal.signal(signal.SIGTERM, lambda *_: {})\n"
 # What follows ten steps, the signal to send, the exit status; the run's outcome, the rank's state and error.

@@ -61,6 +61,7 @@ def test_old_runs_are_listed_and_deleted_and_nothing_else_is(user):
     assert (files_under(user.folder), old.exists()) == (before - doomed, False)
 
 
+@pytest.mark.slow
 def test_a_live_run_is_kept_however_long_it_has_been_silent(user):
     process = user.start(user.script("train(); pause()"))
     assert process.stdout.readline() == "paused\n"
@@ -84,6 +85,7 @@ def test_a_silent_rank_on_another_machine_may_be_suspended_for_a_week(user, days
 
 
 @pytest.mark.parametrize("age", ["90", "6m", "-1d", "soon", ""])
+@pytest.mark.slow
 def test_an_age_that_could_be_misread_is_refused(user, age):
     run = ended_run(user.runs, "old", 91)
     assert "90d" in user.stepwatch("prune", f"--older-than={age}", code=2).stderr
@@ -94,6 +96,7 @@ def test_with_no_runs_there_is_nothing_to_prune(user):
     assert user.stepwatch("prune", "--older-than", "2 weeks").stdout.startswith("Deleted 0 runs")
 
 
+@pytest.mark.slow
 def test_large_runs_are_told_of_once_and_again_when_they_have_grown_back(user):
     def grow(name):
         run = ended_run(user.runs, name, 0)

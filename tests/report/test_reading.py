@@ -59,6 +59,7 @@ DAMAGE = {
 
 
 @pytest.mark.parametrize("name", DAMAGE)
+@pytest.mark.slow
 def test_what_is_readable_is_reported_after(name, user, run):
     change, is_readable, problem = DAMAGE[name]
     file = rank_file(run, 1)
@@ -70,6 +71,7 @@ def test_what_is_readable_is_reported_after(name, user, run):
     assert problem in done.stderr if problem else done.stderr == ""
 
 
+@pytest.mark.slow
 def test_what_cannot_be_read_at_all_gets_a_clear_error(user, run):
     for file in run.iterdir():
         file.write_bytes(file.read_bytes().replace(b'"version":1', b'"version":9', 1))
@@ -94,6 +96,7 @@ def test_a_node_whose_clock_is_an_hour_off_changes_nothing(user, run):
     assert after["run"]["duration_seconds"] == approx(before["run"]["duration_seconds"], abs=1)
 
 
+@pytest.mark.slow
 def test_a_merged_history_keeps_its_counts_and_a_finding_that_has_gone(user):
     write_run(user.folder / "long", ranks=8, seconds=6 * 3600)
     report = user.report("long")
@@ -106,6 +109,7 @@ def test_a_merged_history_keeps_its_counts_and_a_finding_that_has_gone(user):
 
 
 @pytest.mark.parametrize("recovers", [False, True])
+@pytest.mark.slow
 def test_a_hang_is_found_at_the_end_of_a_run_and_deep_in_its_merged_past(user, recovers):
     (run := user.folder / "hung").mkdir()
     for rank in range(2):
@@ -132,6 +136,7 @@ def test_a_hang_is_found_at_the_end_of_a_run_and_deep_in_its_merged_past(user, r
     assert "<img" not in (user.folder / "page.html").read_text()
 
 
+@pytest.mark.slow
 def test_runs_are_listed_newest_first_and_compared(user):
     for job, batch in (("first", 1), ("second", 2)):
         script = user.script(f"watch.describe(micro_batch_size={batch}); train()")

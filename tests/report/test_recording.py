@@ -10,6 +10,8 @@ from stepwatch.launch.meeting import meeting_of
 from stepwatch.runs import folders, format
 from tests.support.waiting import wait_for
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_run_is_private_and_the_command_keeps_its_process_and_output(user):
     process = user.start(user.script("train(); print(os.getpid())"))

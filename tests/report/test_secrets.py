@@ -74,6 +74,7 @@ def test_a_secret_is_masked_wherever_it_stands_and_before_it_is_shortened():
     assert (HUB[:6] in page, MASK in page) == (False, True)
 
 
+@pytest.mark.slow
 def test_the_owner_reads_the_text_whatever_the_daemons_config_says(user):
     script = user.script(f"train(); raise OSError('401 for {HUB}')")
     assert user.start(script, "--job", f"sweep-{HUB}").wait(60) == 1

@@ -69,6 +69,7 @@ def test_it_shows_grouped_findings_then_jobs_then_gpus_and_ignores_a_proxy(make_
 
 
 @pytest.mark.parametrize("env", [{}, {"FORCE_COLOR": "1", "TERM": "xterm"}, {"PYTHONIOENCODING": "ascii"}])
+@pytest.mark.slow
 def test_a_trainers_text_stays_text(make_daemon, env):
     daemon = make_daemon("window_seconds: 10").start()
     device = {"type": "device", "gpu": HOSTILE}
@@ -94,6 +95,7 @@ def test_job_leaves_out_the_other_jobs_and_their_findings(make_daemon):
         assert 'no job named "mien"; it has mine, theirs' in done.stderr
 
 
+@pytest.mark.slow
 def test_watch_redraws_a_terminal_outlasts_the_daemon_and_stops_on_ctrl_c(daemon):
     screen, terminal = pty.openpty()
     os.set_blocking(screen, False)
@@ -119,6 +121,7 @@ def test_watch_redraws_a_terminal_outlasts_the_daemon_and_stops_on_ctrl_c(daemon
     os.close(screen), os.close(terminal)
 
 
+@pytest.mark.slow
 def test_watch_with_json_prints_one_a_line_and_ends_with_its_reader(daemon):
     for name in ("mine", "theirs"):
         daemon.send(*working(name))

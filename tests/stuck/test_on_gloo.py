@@ -5,7 +5,8 @@ import pytest
 
 from stepwatch.config import Config
 from stepwatch.report.build import report_of
-from tests.stuck.trial import STOPS, line_of, own_line, trial_of
+from tests.stuck.scenarios import line_of, own_line, trial_of
+from tests.support.trial import STOPS
 from tests.support.waiting import wait_for
 
 # The size, the cause, the rank, its line, and words of the evidence.

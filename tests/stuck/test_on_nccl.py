@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.stuck.trial import line_of, own_line, trial_of
+from tests.stuck.scenarios import line_of, own_line, trial_of
 from tests.support.standin import standin_environment
 
 CASES = {

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.stuck.trial import line_of, own_line, trial_of
+from tests.stuck.scenarios import line_of, own_line, trial_of
 
 CASES = {
     "slow_workers": (1, "input_bound", 0, "Its loader workers spend"),

@@ -2,7 +2,7 @@ import contextlib
 import json
 import subprocess
 
-from tests.stuck.trial import SCRIPT, line_of, own_line
+from tests.stuck.scenarios import SCRIPT, line_of, own_line
 from tests.support.programs import STEPWATCH, require_module
 from tests.support.torch_jobs import job_environment, torchrun_on_nodes
 from tests.support.waiting import wait_for

@@ -2,7 +2,7 @@ import pytest
 
 from stepwatch.config import Config
 from stepwatch.report.build import report_of
-from tests.stuck.trial import SCRIPT, trial_of
+from tests.stuck.scenarios import SCRIPT, trial_of
 from tests.support.standin import standin_environment
 from tests.support.waiting import wait_for
 

@@ -20,7 +20,13 @@ def missing(reason):
     pytest.skip(reason, allow_module_level=True)
 
 
+def _leave_out_of_the_quick_tier(name):
+    if os.environ.get("QUICK_TESTS"):
+        pytest.skip(f"it needs {name}, so only `make test` runs it", allow_module_level=True)
+
+
 def require_program(name):
+    _leave_out_of_the_quick_tier(name)
     folders = [str(Path(sys.executable).parent), str(ROOT / ".tools/bin"), os.environ["PATH"]]
     return shutil.which(name, path=os.pathsep.join(folders)) or missing(f"{name} is not installed")
 
@@ -31,5 +37,6 @@ def require_exit_statuses():
 
 
 def require_module(name):
+    _leave_out_of_the_quick_tier(name)
     if importlib.util.find_spec(name) is None:
         missing(f"the Python package {name} is not installed")
