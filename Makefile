@@ -9,13 +9,15 @@ GPU_WHEELS ?= build/gpu-wheels
 GPU_PYTHON_VERSIONS ?= 3.10 3.11 3.12 3.13 3.14
 GPU_ARCH ?= $(shell uname -m)
 GPU_VENV := build/gpu-venv
+# The oldest that trainers may have, and one between, as PYTHON:PYTORCH.
+VERSIONS ?= 3.9:2.4.1 3.12:2.9.1
 FUZZ_SECONDS ?= 120
 # Nearly all of their tests start PyTorch or a server, or wait for real processes.
 SLOW_FOLDERS := cuda faults frameworks harm helm pytorch ray rehearsal slurm standin stuck system
 # Tests start hundreds of processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-quick gpu-wheels test-gpu bench fuzz accuracy families diagnosis lint docs dashboards rules
+.PHONY: demo test test-quick test-versions gpu-wheels test-gpu bench fuzz accuracy families diagnosis lint docs dashboards rules
 
 demo: $(VENV)/.runtime
 	$(BIN)/stepwatch demo $(ARGS)
@@ -27,6 +29,9 @@ test: $(VENV)/.frameworks
 test-quick: $(VENV)/.dev
 	QUICK_TESTS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile -m 'not slow' -rfE \
 		$(SLOW_FOLDERS:%=--ignore tests/%) $(ARGS)
+
+test-versions: $(VENV)/.frameworks
+	for each in $(VERSIONS); do tests/versions $(BIN)/pytest $$each $(ARGS) || exit; done
 
 gpu-wheels: | $(BIN)/pip
 	tests/gpu/download-wheels $(BIN)/python '$(GPU_WHEELS)' $(GPU_ARCH) $(GPU_PYTHON_VERSIONS)

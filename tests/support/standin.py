@@ -1,6 +1,8 @@
 """Stand-in GPUs for the jobs of `torch_jobs`."""
 
 import functools
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -13,7 +15,10 @@ def _library():
     require_program("g++")
     require_module("torch")
     try:
-        return standin.build_library()
+        path = subprocess.check_output(
+            [sys.executable, "-c", "import sys; print(*sys.path, sep=':')"], text=True
+        )
+        return standin.build_library(path.strip().split(":"))
     except standin.MissingHeaders as error:
         missing(str(error))
 
