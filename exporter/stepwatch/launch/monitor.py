@@ -18,6 +18,7 @@ from stepwatch.runs.processes import process_id, state_of
 from stepwatch.wire.limits import GRACE_SECONDS, REAPING_SECONDS
 
 _PR_GET_CHILD_SUBREAPER = 37
+_PIDFD_OPEN = 434  # conda's Pythons have no `os.pidfd_open`
 _PROGRAM = "import sys; sys.path.append(sys.argv.pop(1)); from stepwatch.launch.monitor import main; main()"
 
 
@@ -30,9 +31,9 @@ def start_monitor(inherited: Mapping[str, str], env: Mapping[str, str]) -> dict[
     with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
         listener, name = monitor_link.listen()
         files = [stack.enter_context(listener).fileno()]
-        with contextlib.suppress(AttributeError, OSError):  # before Linux 5.3
-            files.append(os.pidfd_open(os.getpid()))
-            stack.callback(os.close, files[-1])
+        if (pidfd := ctypes.CDLL(None).syscall(_PIDFD_OPEN, os.getpid(), 0)) >= 0:  # since Linux 5.3
+            files.append(pidfd)
+            stack.callback(os.close, pidfd)
         words = [
             str(os.getpid()),
             process_id(os.getpid()) or "",

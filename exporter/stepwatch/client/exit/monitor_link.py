@@ -59,11 +59,11 @@ class MonitorLink:
         try:
             if not is_linked:
                 self.close()
-                self._channel, self._page = dial(self._name), Descriptor(os.memfd_create("stepwatch"))
+                self._channel, self._page = dial(self._name), Descriptor.of_memory()
                 self._note["ray_log"] = ray_worker.log_file()
             self._send(self._note, self._page, connection)
             self._handed_over = connection
-        except (OSError, AttributeError):  # it has gone, or this Python has no memfd_create
+        except (OSError, AttributeError):  # it has gone, or glibc is older than 2.27
             self._name = None
             self.close()
 

@@ -7,6 +7,7 @@ import dis
 import functools
 import sys
 import threading
+import traceback
 from types import FrameType
 from typing import Any, NamedTuple, NoReturn
 
@@ -43,7 +44,8 @@ def exit_of(error: BaseException | None) -> Exit:
         return Exit(error)
     code = error.code & 0xFF if isinstance(error.code, int) else int(error.code is not None)
     # A script that logs an error and exits, as torch.multiprocessing and Hydra do, has failed of that error.
-    return Exit(error.__context__ if code and error.__context__ is not None else error, code)
+    cause = None if isinstance(error.__context__, SystemExit) else error.__context__
+    return Exit(cause if code and cause is not None else error, code)
 
 
 def final_exit() -> Exit:
@@ -59,29 +61,37 @@ def final_exit() -> Exit:
 
 
 def _has_returned(frame: FrameType | None) -> bool:
-    if frame is None or hasattr(sys, "ps1"):
-        return False
-    return dis.opname[frame.f_code.co_code[frame.f_lasti]].startswith("RETURN_")
+    return frame is not None and not hasattr(sys, "ps1") and _last_step(frame).startswith("RETURN_")
+
+
+def _last_step(frame: FrameType) -> str:
+    return dis.opname[frame.f_code.co_code[frame.f_lasti]]
+
+
+def _runs_a_worker(frame: FrameType | None) -> bool:
+    return frame is not None and frame.f_globals.get("__name__") == "multiprocessing.process"
 
 
 def _is_in_finished_worker() -> bool:
     """Before Python 3.12.4, multiprocessing calls them from the `finally` around a worker's function."""
-    frame: FrameType | None = sys._getframe()
-    while frame is not None and frame.f_code.co_name != "_exit_function":
-        frame = frame.f_back
-    return bool(frame and frame.f_back and frame.f_back.f_code.co_name == "_bootstrap")
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    return any(frame.f_code.co_name == "_exit_function" and _runs_a_worker(frame.f_back) for frame in frames)
 
 
 class _Attributes(dict):  # type: ignore[type-arg]
-    """The `__dict__` of a SystemExit. One that nobody caught is let go with no frame left on the stack."""
+    """The `__dict__` of a SystemExit. One that ends the process is let go by Python or by multiprocessing."""
 
-    __slots__ = ("exit", "thread")
+    __slots__ = ("exit", "stack")
     exit: Exit
-    thread: int
+    stack: list[tuple[FrameType, int]]  # where each caller of `sys.exit` stood
 
     def __del__(self) -> None:
-        if sys._getframe().f_back is None and self.thread == threading.main_thread().ident:
-            _Seen.exit = self.exit
+        holder = sys._getframe().f_back
+        is_scripts = any(frame is _Seen.outermost for frame, _ in self.stack)  # no thread's or exit handler's
+        if _Seen.exit is None and is_scripts and (holder is None or _runs_a_worker(holder)):
+            # A caller that has moved on caught it, and may have raised another or changed its code.
+            moved = {_last_step(each) for each, at in self.stack if each.f_lasti != at and each is not holder}
+            _Seen.exit = Exit(is_known=False) if moved - {"RERAISE"} and self.exit.is_clean else self.exit
 
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (dict(self),)
@@ -90,7 +100,8 @@ class _Attributes(dict):  # type: ignore[type-arg]
 def _noted_exit(*status: object) -> SystemExit:
     twin, error, attributes = SystemExit(*status), SystemExit(*status), _Attributes()
     twin.__context__ = sys.exc_info()[1]
-    attributes.exit, attributes.thread = exit_of(twin), threading.get_ident()
+    attributes.exit = exit_of(twin)
+    attributes.stack = [(frame, frame.f_lasti) for frame, _ in traceback.walk_stack(sys._getframe())][2:]
     error.__dict__ = attributes
     return error
 
@@ -99,7 +110,19 @@ def _exit(status: object = None, /) -> NoReturn:
     raise _noted_exit() if status is None else _noted_exit(status)
 
 
+def _noting_a_workers_error(print_exc: Any) -> Any:
+    """Since Python 3.12.4, multiprocessing prints it and forgets it before any exit handler runs."""
+
+    def print_and_note(*args: Any, **kwargs: Any) -> None:
+        if _runs_a_worker(sys._getframe().f_back):
+            _Seen.exit = Exit(sys.exc_info()[1], 1)
+        print_exc(*args, **kwargs)
+
+    return print_and_note
+
+
 @functools.cache
 def _wrap_exit_functions() -> None:
+    rebind(traceback, "print_exc", _noting_a_workers_error)
     rebind(sys, "exit", lambda _: _exit)
     vars(_sitebuiltins)["SystemExit"] = _noted_exit  # which `exit` and `quit` call

@@ -70,6 +70,8 @@ class Sender:
         self._thread = Thread(self._run)
 
     def start(self) -> None:
+        if self._recorder is not None:  # from here, or a fork could meet a thread not yet known as ours
+            self._recorder.start()
         self._thread.start()
 
     def submit(self, record: StepRecord) -> None:
@@ -107,8 +109,6 @@ class Sender:
 
     def _run(self) -> None:
         try:
-            if self._recorder is not None:
-                self._recorder.start()
             while self._bye is None:
                 self._tick()
                 self._exchange()

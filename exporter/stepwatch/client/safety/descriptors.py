@@ -31,6 +31,11 @@ class Descriptor:
         return cls(_checked(_libc.socket(family, kind | socket.SOCK_NONBLOCK | socket.SOCK_CLOEXEC, 0)))
 
     @classmethod
+    def of_memory(cls) -> Descriptor:
+        """Conda's Pythons have no `os.memfd_create`."""
+        return cls(_checked(_libc.memfd_create(b"stepwatch", 1)))  # MFD_CLOEXEC
+
+    @classmethod
     def of_file(cls, path: str, flags: int) -> Descriptor:
         """The disk may hang, so this lets go of the GIL, and makes sure afterwards of what it has got."""
         number = os.open(path, flags, 0o600)
