@@ -74,7 +74,7 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 docs: $(VENV)/.runtime
-	$(BIN)/python -m stepwatch.daemon.metrics.reference > docs/metrics.md
+	$(BIN)/python -m prometheus.generator.metrics_page > docs/metrics.md
 
 dashboards: $(VENV)/.dev
 	$(BIN)/python -m grafana.generator grafana/dashboards

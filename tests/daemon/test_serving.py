@@ -8,8 +8,8 @@ import subprocess
 import pytest
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
+from prometheus.generator.metrics_page import reference
 from stepwatch.daemon.metrics.exposition import SCOPES
-from stepwatch.daemon.metrics.reference import reference
 from tests.support.daemon import fetch, hello, lines, step
 from tests.support.ports import free_port
 from tests.support.programs import ROOT, STEPWATCH, require_program

@@ -12,10 +12,10 @@ from stepwatch.jobspec.job_keys import RANKS
 from stepwatch.launch.command_line import script_name
 from stepwatch.parsing.errors import ConfigError, printable
 from stepwatch.rehearsal.answer import answer_as_json, answer_of
-from stepwatch.rehearsal.as_text import answer_as_text
 from stepwatch.rehearsal.standard_job import standard_command
 from stepwatch.rehearsal.supervisor import RehearsalError, Request, rehearse
 from stepwatch.views.plan import flag
+from stepwatch.views.rehearsal import answer_as_text
 
 DEFAULT_GPU = "H100"
 

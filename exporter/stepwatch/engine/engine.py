@@ -1,6 +1,7 @@
 """What the daemon and a report drive."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from types import MappingProxyType
 
 from stepwatch.config import Config
@@ -8,14 +9,22 @@ from stepwatch.devices.reading import DeviceSnapshot, GpuReading
 from stepwatch.engine.conversation import Conversation
 from stepwatch.engine.diagnosis.diagnoser import Diagnoser
 from stepwatch.engine.diagnosis.finding import Finding
+from stepwatch.engine.diagnosis.hysteresis import RAISE_AFTER
 from stepwatch.engine.job_status import summary_of
 from stepwatch.engine.refusals import Refusals
-from stepwatch.engine.snapshot import Health, Snapshot, Summary, take_snapshot, view_job
+from stepwatch.engine.snapshot import (
+    Health,
+    Snapshot,
+    Summary,
+    announced_holders,
+    view_job,
+    with_reported,
+)
 from stepwatch.engine.state.budget import UNLIMITED, Budget
 from stepwatch.engine.state.job import Job
 from stepwatch.engine.state.rank import Peer, Rank
 from stepwatch.engine.state.registry import Clock, Registry
-from stepwatch.holders.holder import Holders
+from stepwatch.holders.holder import Holders, with_announced
 
 MAX_SUMMARIES, SUMMARY_SECONDS = 32, 7 * 86400
 NO_DEVICES = DeviceSnapshot()
@@ -37,7 +46,7 @@ class Engine:
     @property
     def tick_seconds(self) -> float:
         """How often a live engine should tick."""
-        return self._diagnoser.interval_seconds
+        return min(1.0, max(0.05, RAISE_AFTER * self.config.window_seconds))
 
     def configure(self, config: Config) -> None:
         self._registry.configure(config)
@@ -73,9 +82,20 @@ class Engine:
         whole_run: bool = False,
     ) -> Snapshot:
         """Changes nothing. With `whole_run`, live jobs too are seen over their whole run."""
-        health = health or Health(dict(self.refusals.counts))
-        summaries = tuple(summary for _, summary in self._summaries.values())
-        return take_snapshot(self._registry, self._diagnoser, devices, holders, health, summaries, whole_run)
+        registry, gpus = self._registry, _by_uuid(devices)
+        # A listed job stands for itself only until one runs under its name, as `train-42` does for `train`.
+        running = {job.config.name for job in registry.jobs.values() if job.ranks}
+        jobs = (job for _, job in sorted(registry.jobs.items()) if job.ranks or job.name not in running)
+        return Snapshot(
+            devices=replace(devices, gpus=with_reported(devices.gpus, registry)),
+            holders=with_announced(holders, announced_holders(registry)),
+            jobs=tuple(view_job(job, registry, self._diagnoser, gpus, whole_run) for job in jobs),
+            health=health or Health(dict(self.refusals.counts)),
+            config=self.config,
+            timestamp=self.clock.timestamp(),
+            rule_failures=dict(self._diagnoser.failures.counts),
+            summaries=tuple(summary for _, summary in self._summaries.values()),
+        )
 
     def findings(self) -> Iterator[tuple[str, int, Finding]]:
         """Every finding that holds or has held, with its job and rank. It costs far less than a snapshot."""

@@ -121,14 +121,14 @@ def _rank(rank: RankView) -> document.Rank:
         state=_state(rank),
         host=rank.host,
         pid=rank.pid,
-        coordinates=rank.coordinates._asdict() if rank.coordinates else None,
+        coordinates=structs.asdict(rank.coordinates) if rank.coordinates else None,
         phase=None if rank.status == "finished" else rank.phase,
         waiting=rank.is_waiting,
         error=rank.bye.error,
         error_message=rank.bye.error_message,
         exit_code=rank.bye.exit_code,
         signal=rank.bye.signal or rank.bye.crash,
-        device=_device(rank),
+        device=rank.heartbeat.device if rank.status == "running" and not rank.is_silent else None,
         gpu=rank.gpu,
         steps=rank.lifetime.steps,
         step_number=rank.step_number,
@@ -161,13 +161,6 @@ def _rank(rank: RankView) -> document.Rank:
         },
         bus_bandwidth_bytes_per_second={op: b for op, b in rank.bus_bandwidth.items() if math.isfinite(b)},
     )
-
-
-def _device(rank: RankView) -> document.Device | None:
-    device = rank.heartbeat.device
-    if device is None or rank.status != "running" or rank.is_silent:
-        return None
-    return document.Device(phase=device.phase, steps_behind=device.steps_behind, busy=device.busy)
 
 
 def finite(value: float | None) -> float | None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from stepwatch.config import Thresholds
+from stepwatch.config import Config
 from stepwatch.devices.reading import DeviceSnapshot, GpuIdentity, GpuReading
 from stepwatch.engine.diagnosis.analysis.pace import Pace
 from stepwatch.engine.diagnosis.diagnoser import Diagnoser, RankDiagnosis
@@ -16,13 +16,12 @@ from stepwatch.engine.state.rank import Pause, Rank, Status
 from stepwatch.engine.state.registry import Registry
 from stepwatch.engine.state.step_totals import StepTotals
 from stepwatch.engine.state.time_ledger import Totals
-from stepwatch.holders.holder import Holder, Holders, with_announced
+from stepwatch.holders.holder import Holder, Holders
 from stepwatch.jobspec import JobConfig
-from stepwatch.model.mesh import Coordinates
 from stepwatch.model.peak import Peak
 from stepwatch.status import document
 from stepwatch.wire.fields import Field
-from stepwatch.wire.messages import Bye, Heartbeat
+from stepwatch.wire.messages import Bye, Heartbeat, Place
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ class RankView:
     step_number: int | None
     host: str | None
     pid: int | None
-    coordinates: Coordinates | None
+    coordinates: Place | None
     pause: Pause | None
     bye: Bye
     phase: str | None
@@ -110,42 +109,13 @@ class Snapshot:
     holders: Holders
     jobs: tuple[JobView, ...]
     health: Health
-    window_seconds: float
-    thresholds: Thresholds
-    dcgm_compatible: bool
+    config: Config
     timestamp: float
     rule_failures: Mapping[str, int]
     summaries: tuple[Summary, ...]
 
 
-def take_snapshot(
-    registry: Registry,
-    diagnoser: Diagnoser,
-    devices: DeviceSnapshot,
-    holders: Holders,
-    health: Health,
-    summaries: tuple[Summary, ...],
-    whole_run: bool,
-) -> Snapshot:
-    gpus = {gpu.identity.uuid: gpu for gpu in devices.gpus}
-    # A listed job stands for itself only until one runs under its name, as `train-42` does for `train`.
-    running = {job.config.name for job in registry.jobs.values() if job.ranks}
-    jobs = (job for _, job in sorted(registry.jobs.items()) if job.ranks or job.name not in running)
-    return Snapshot(
-        devices=replace(devices, gpus=_with_reported(devices.gpus, registry)),
-        holders=with_announced(holders, _announced_holders(registry)),
-        jobs=tuple(view_job(job, registry, diagnoser, gpus, whole_run) for job in jobs),
-        health=health,
-        window_seconds=registry.config.window_seconds,
-        thresholds=registry.config.thresholds,
-        dcgm_compatible=registry.config.dcgm_compatible,
-        timestamp=registry.clock.timestamp(),
-        rule_failures=dict(diagnoser.failures.counts),
-        summaries=summaries,
-    )
-
-
-def _announced_holders(registry: Registry) -> Iterator[tuple[str, Holder]]:
+def announced_holders(registry: Registry) -> Iterator[tuple[str, Holder]]:
     for job in registry.jobs.values():
         for rank in job.ranks.values():
             if rank.peer and (gpu := rank.gpu):
@@ -270,7 +240,7 @@ def _view_rank(
         step_number=rank.step_number,
         host=rank.hello.host,
         pid=rank.hello.pid,
-        coordinates=rank.coordinates,
+        coordinates=rank.hello.coordinates,
         pause=rank.pause,
         bye=rank.bye,
         phase=rank.heartbeat.phase if is_running else rank.phase,
@@ -284,7 +254,7 @@ def _view_rank(
     )
 
 
-def _with_reported(measured: tuple[GpuReading, ...], registry: Registry) -> tuple[GpuReading, ...]:
+def with_reported(measured: tuple[GpuReading, ...], registry: Registry) -> tuple[GpuReading, ...]:
     """Adds what trainers report. For a GPU that NVML sees, that is the bandwidth alone."""
     gpus = {gpu.identity.uuid: gpu for gpu in measured}
     for name, device in registry.devices.items():

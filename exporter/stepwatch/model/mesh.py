@@ -1,17 +1,6 @@
 """How a job's ranks divide its work."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
-
-
-class Coordinates(NamedTuple):
-    """A rank's place on each axis."""
-
-    data: int = 0
-    tensor: int = 0
-    pipeline: int = 0
-    context: int = 0
-    expert: int = 0
 
 
 @dataclass(frozen=True)
@@ -37,12 +26,6 @@ class Mesh:
     def is_split(self) -> bool:
         """Whether the job has any parallelism but data parallelism."""
         return self.ranks_a_sample * self.expert > 1
-
-    def stage_of(self, place: Coordinates | None) -> int | None:
-        """Ranks of one stage do the same work. None for a rank of a pipeline that does not say its place."""
-        if place is not None:
-            return place.pipeline
-        return 0 if self.pipeline == 1 else None
 
 
 def layers_a_stage(layers: int, stages: int) -> list[int]:

@@ -1,6 +1,6 @@
 """From the played ranks' outcomes to one answer, which is also a plan."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from msgspec.structs import asdict
 
@@ -12,29 +12,12 @@ from stepwatch.model.memory.prediction import Prediction
 from stepwatch.model.peak import COMPONENTS, Peak, verdict
 from stepwatch.model.state import model_state_bytes, vs_ddp_ratio
 from stepwatch.planning.as_json import plan_as_json
+from stepwatch.planning.outcome import Answer, Line, NcclAllowance, Outcome
 from stepwatch.planning.plan import Fit, Plan
 from stepwatch.planning.target import Target
-from stepwatch.rehearsal.outcome import Line, NcclAllowance, Outcome
+from stepwatch.views.stacks import place_of
 from stepwatch.views.words import counted, size
-from stepwatch.wire.frames import innermost_caller, short_path
 from stepwatch.wire.messages import Frame
-
-
-@dataclass(frozen=True)
-class Answer:
-    plan: Plan
-    outcomes: list[Outcome]
-    highest: Outcome
-    short_by_bytes: int  # at least, on the rank that lacks most
-    flop_per_step: float | None  # of one rank
-
-    @property
-    def collective_bytes(self) -> dict[str, float]:
-        """Of one rank's last step, by operation."""
-        totals: dict[str, float] = {}
-        for each in (self.highest.last_step and self.highest.last_step.collectives) or ():
-            totals[each.op] = totals.get(each.op, 0) + (each.bytes or 0)
-        return totals
 
 
 def answer_of(name: str, outcomes: list[Outcome], target: Target) -> Answer:
@@ -107,11 +90,6 @@ def _flop_per_step(spec: JobSpec, first: Outcome) -> float | None:
         return None
     row_length = step.token_pairs / step.tokens if step.token_pairs else None
     return cost.of_rank(spec.mesh, step.tokens / step.steps, row_length)
-
-
-def place_of(stack: tuple[Frame, ...]) -> str:
-    frame = innermost_caller(stack, lambda frame: frame.file)
-    return f"{short_path(frame.file)}:{frame.line} in {frame.function}" if frame else "no line of Python"
 
 
 def answer_as_json(answer: Answer) -> dict[str, object]:

@@ -18,12 +18,12 @@ import msgspec
 
 from stepwatch import standin
 from stepwatch.model.memory.planner import CONTEXT_BYTES, NCCL_ALLOWANCE_BYTES
+from stepwatch.planning.outcome import Outcome
 from stepwatch.planning.target import Target
 from stepwatch.rehearsal import guards
 from stepwatch.rehearsal.environment import quiet_variables, rehearsal_environment
 from stepwatch.rehearsal.inside.folder import Folder
 from stepwatch.rehearsal.inside.start import STACK_SIGNAL
-from stepwatch.rehearsal.outcome import Outcome
 from stepwatch.standin.build import private_cache
 
 MOST_RANKS = 64

@@ -3,17 +3,12 @@
 from msgspec import Struct
 
 from stepwatch.status.health import NodeHealth
+from stepwatch.wire.messages import DeviceProgress, Frame
 
 PATH = "/api/v1/status"
 
 
-class Frame(Struct, frozen=True, kw_only=True):
-    file: str
-    line: int
-    function: str
-
-
-class StackGroup(Struct, frozen=True, kw_only=True):
+class StackGroup(Struct, frozen=True):
     """Ranks that stand in the same place. The host and the process are those of one of them."""
 
     ranks: list[int]
@@ -78,14 +73,6 @@ class Prediction(Struct, frozen=True, kw_only=True):
     why_no_peak: str | None
 
 
-class Device(Struct, frozen=True, kw_only=True):
-    """How far a rank's GPU has come, while its host stands still."""
-
-    phase: str | None
-    steps_behind: int | None
-    busy: bool | None
-
-
 class Rank(Struct, frozen=True, kw_only=True):
     rank: int
     state: str  # running, stalled, idle, suspended, finished, terminated or lost
@@ -98,7 +85,7 @@ class Rank(Struct, frozen=True, kw_only=True):
     error_message: str | None
     exit_code: int | None
     signal: str | None
-    device: Device | None
+    device: DeviceProgress | None  # how far its GPU has come, while its host stands still
     gpu: str | None
     steps: int
     step_number: int | None

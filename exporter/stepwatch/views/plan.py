@@ -1,7 +1,7 @@
 """A plan for a terminal, line by line."""
 
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 
 from stepwatch.jobspec.recipe_notes import RecipeNotes, Unread
@@ -33,7 +33,7 @@ def flag(key: str) -> str:
 def plan_as_text(plan: Plan, block: str = "█") -> str:
     peak = plan.prediction.peak
     said_above = (*plan.spec.warnings, plan.prediction.why_no_peak)
-    sections = (
+    return joined(
         heading(plan.spec),
         breakdown(peak, block, len(plan.prediction.stages)) if peak else _no_peak(plan),
         _totals(plan),
@@ -44,6 +44,9 @@ def plan_as_text(plan: Plan, block: str = "█") -> str:
         _fit(plan, plan.fit) if plan.fit else (),
         _layouts(plan.spec, plan.fit.layouts) if plan.fit and plan.fit.layouts else (),
     )
+
+
+def joined(*sections: Iterable[str]) -> str:
     return "\n\n".join(filter(None, ("\n".join(map(printable, lines)) for lines in sections)))
 
 
@@ -105,11 +108,14 @@ def _no_peak(plan: Plan) -> Iterator[str]:
         yield f"  Add {', '.join(map(flag, plan.missing_keys))}."
 
 
+def peak_rows(peak: Peak) -> Iterator[str]:
+    yield row("nvidia-smi would show", _device_range(peak))
+    yield row("peak by phase", ", ".join(f"{phase} {size(n)}" for phase, n in peak.phase_bytes.items()))
+
+
 def _totals(plan: Plan) -> Iterator[str]:
     if peak := plan.prediction.peak:
-        yield row("nvidia-smi would show", _device_range(peak))
-        phases = (f"{phase} {size(count)}" for phase, count in peak.phase_bytes.items())
-        yield row("peak by phase", ", ".join(phases))
+        yield from peak_rows(peak)
     if plan.model_state_bytes is not None:
         ratio = f" ({plan.vs_ddp_ratio:.3g} of DDP's)" if plan.vs_ddp_ratio not in (None, 1) else ""
         yield row("model state", size(plan.model_state_bytes) + ratio)

@@ -2,11 +2,10 @@
 
 from typing import NamedTuple
 
-from stepwatch.status.document import Finding, Frame, StackGroup
+from stepwatch.status.document import Finding, StackGroup
 from stepwatch.views import words
-from stepwatch.wire import messages
-from stepwatch.wire.frames import LIBRARY, OWN, origin_of, short_path
-from stepwatch.wire.messages import site_in
+from stepwatch.wire.frames import LIBRARY, OWN, innermost_caller, origin_of, short_path
+from stepwatch.wire.messages import Frame, Stack, site_in
 
 MOST_OWN_FRAMES = 6
 
@@ -46,15 +45,20 @@ def _line(frame: Frame) -> str:
     return f"{short_path(frame.file)}:{frame.line} in {frame.function}"
 
 
-def at(site: messages.Frame | None) -> str:
+def place_of(stack: Stack) -> str:
+    frame = innermost_caller(stack, lambda frame: frame.file)
+    return _line(frame) if frame else "no line of Python"
+
+
+def at(site: Frame | None) -> str:
     return f" at {short_path(site.file)}:{site.line}" if site else ""
 
 
-def where(stack: messages.Stack) -> str:
+def where(stack: Stack) -> str:
     return f", in {function(stack)}" if stack else ""
 
 
-def function(stack: messages.Stack) -> str:
+def function(stack: Stack) -> str:
     """The script's own, and the library's that it has called, which may say more."""
     site = site_in(stack)
     name = "the script" if site.function == "<module>" else site.function

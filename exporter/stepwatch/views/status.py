@@ -12,7 +12,6 @@ from stepwatch.status import document
 from stepwatch.version import __version__
 from stepwatch.views.causes import told
 from stepwatch.views.node_health import node_health
-from stepwatch.wire.messages import Stack
 
 KILLING_SECONDS = 60.0  # a stop that ended earlier than this before a loss was not its reason
 
@@ -31,7 +30,7 @@ def status_of(snapshot: Snapshot) -> document.Status:
         daemon=document.Daemon(
             version=__version__,
             timestamp=snapshot.timestamp,
-            window_seconds=snapshot.window_seconds,
+            window_seconds=snapshot.config.window_seconds,
             nvml_up=snapshot.devices.nvml_up,
             nvml_problem=snapshot.devices.problem,
             config_reload_succeeded=snapshot.health.reload_succeeded,
@@ -57,18 +56,9 @@ def _finding(job: str, rank: int, finding: Finding) -> document.Finding:
         started=finding.episodes[0][0],
         ended=None if finding.is_active else finding.episodes[-1][1],
         episodes=list(finding.episodes),
-        stack=_frames(finding.stack) or None,
-        stacks=[
-            document.StackGroup(
-                ranks=list(g.ranks), host=g.host, pid=g.pid, is_worker=g.is_worker, stack=_frames(g.stack)
-            )
-            for g in finding.stacks
-        ],
+        stack=list(finding.stack) or None,
+        stacks=list(finding.stacks),
     )
-
-
-def _frames(stack: Stack) -> list[document.Frame]:
-    return [document.Frame(file=frame.file, line=frame.line, function=frame.function) for frame in stack]
 
 
 def _by_urgency(findings: list[document.Finding]) -> list[document.Finding]:

@@ -23,7 +23,7 @@ LABELS = (
 
 
 def _gpus(snapshot: Snapshot) -> Iterator[tuple[tuple[str, ...], GpuReading]]:
-    if not snapshot.dcgm_compatible:
+    if not snapshot.config.dcgm_compatible:
         return
     host = as_label(os.environ.get("NODE_NAME") or socket.gethostname())
     for reading in snapshot.devices.gpus:

@@ -100,7 +100,7 @@ STAGES = Scope[StagePart](
 THRESHOLDS = Scope[Thresholds](
     "Thresholds",
     ("training_job",),
-    lambda s: [((job.name,), s.thresholds) for job in s.jobs if _spans_nodes(job)],
+    lambda s: [((job.name,), s.config.thresholds) for job in s.jobs if _spans_nodes(job)],
     (
         Family(
             "threshold_ratio",

@@ -29,7 +29,7 @@ from stepwatch.engine.diagnosis.failures import Failures
 from stepwatch.engine.diagnosis.finding import Finding
 from stepwatch.engine.diagnosis.hangs import standstill
 from stepwatch.engine.diagnosis.hangs.suspects import silent_ranks
-from stepwatch.engine.diagnosis.hysteresis import RAISE_AFTER, HeldFindings
+from stepwatch.engine.diagnosis.hysteresis import HeldFindings
 from stepwatch.engine.diagnosis.partial import RankPart, parts_of
 from stepwatch.engine.diagnosis.rules import JOB_RULES, RANK_RULES
 from stepwatch.engine.diagnosis.slow_lines import with_hot_line
@@ -88,10 +88,6 @@ class Diagnoser:
         self._registry = registry
         self._diagnoses: WeakKeyDictionary[Rank, RankDiagnosis] = WeakKeyDictionary()
         self._gpus = GpuHistories(registry)
-
-    @property
-    def interval_seconds(self) -> float:
-        return min(1.0, max(0.05, RAISE_AFTER * self._registry.config.window_seconds))
 
     def of(self, rank: Rank) -> RankDiagnosis:
         known = self._diagnoses.get(rank)

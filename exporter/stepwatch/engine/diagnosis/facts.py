@@ -114,7 +114,7 @@ class JobFacts:
     @cached_property
     def stage_numbers(self) -> dict[int, int | None]:
         """By rank."""
-        return {n: f.expectation.spec.mesh.stage_of(f.rank.coordinates) for n, f in self.ranks.items()}
+        return {n: f.expectation.stage_of(f.rank) for n, f in self.ranks.items()}
 
     @cached_property
     def stage_count(self) -> int:

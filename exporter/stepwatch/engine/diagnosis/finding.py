@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from stepwatch.engine.causes import Cause
+from stepwatch.status.document import StackGroup
 from stepwatch.wire.messages import Stack
 
 
@@ -24,16 +25,6 @@ class HotLine(NamedTuple):
 
     share: float
     in_workers: bool
-
-
-class StackGroup(NamedTuple):
-    """Ranks that stand in the same place, with the process of one of them."""
-
-    ranks: tuple[int, ...]
-    host: str | None
-    pid: int | None
-    stack: Stack
-    is_worker: bool = False  # the process is a loader worker of that rank's
 
 
 @dataclass(frozen=True)

@@ -45,8 +45,14 @@ class Expectation:
     def of(cls, spec: JobSpec) -> "Expectation":
         return cls(spec, model_state_bytes(spec), vs_ddp_ratio(spec), predict(spec), token_cost(spec))
 
+    def stage_of(self, rank: Rank) -> int | None:
+        """Ranks of one stage do the same work. None for a rank of a pipeline that does not say its place."""
+        if place := rank.hello.coordinates:
+            return place.pipeline
+        return 0 if self.spec.pipeline_parallel == 1 else None
+
     def peak_of(self, rank: Rank) -> Peak | None:
-        return self.prediction.peak_of(self.spec.mesh.stage_of(rank.coordinates))
+        return self.prediction.peak_of(self.stage_of(rank))
 
     def mfu_basis_on(self, gpu: GpuReading | None, rank: Rank) -> MfuBasis | None:
         """With no precision stated, the 16-bit peak, so that MFU is never flattered."""

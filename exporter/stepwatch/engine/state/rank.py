@@ -20,7 +20,6 @@ from stepwatch.engine.state.step_totals import BETWEEN_STEPS, NOT_LEARNING_SECON
 from stepwatch.engine.state.time_by_line import TimeByLine
 from stepwatch.engine.state.time_ledger import TimeLedger
 from stepwatch.engine.state.window import MAX_SLICES, MIN_SLICES, Window
-from stepwatch.model.mesh import Coordinates
 from stepwatch.wire.limits import GRACE_SECONDS, STANDSTILL_SECONDS, WARM_UP_STEPS
 from stepwatch.wire.messages import Bye, Heartbeat, Hello, Memory, Record, RefusedError, Step
 
@@ -118,11 +117,6 @@ class Rank:
     @property
     def is_warming_up(self) -> bool:
         return self.attempt.steps < WARM_UP_STEPS
-
-    @property
-    def coordinates(self) -> Coordinates | None:
-        place = self.hello.coordinates
-        return None if place is None else Coordinates(**structs.asdict(place))
 
     @property
     def steady(self) -> StepTotals:

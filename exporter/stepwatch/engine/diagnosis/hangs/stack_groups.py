@@ -1,7 +1,7 @@
 """The stacks of a stuck job, each told once."""
 
-from stepwatch.engine.diagnosis.finding import StackGroup
 from stepwatch.engine.state.rank import Rank
+from stepwatch.status.document import StackGroup
 from stepwatch.wire.messages import Stack
 
 MAX_STACK_GROUPS = 8
@@ -23,8 +23,8 @@ def stack_groups(ranks: list[Rank], culprits: list[Rank]) -> tuple[StackGroup, .
     groups = []
     for stack, members in sorted(alike.items(), key=lambda item: (item[1][0] not in blamed, len(item[1]))):
         first = members[0]
-        host, numbers = first.hello.host, tuple(sorted(rank.number for rank in members))
-        groups.append(StackGroup(numbers, host, first.hello.pid, stack))
-        for worker in first.heartbeat.workers or ():
-            groups.append(StackGroup((first.number,), host, worker.pid, worker.stack, is_worker=True))
+        host, numbers = first.hello.host, sorted(rank.number for rank in members)
+        groups.append(StackGroup(numbers, host, first.hello.pid, is_worker=False, stack=list(stack)))
+        for each in first.heartbeat.workers or ():
+            groups.append(StackGroup([first.number], host, each.pid, is_worker=True, stack=list(each.stack)))
     return tuple(groups if len(groups) <= MAX_STACK_GROUPS else [*groups[: MAX_STACK_GROUPS - 1], groups[-1]])

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from stepwatch.parsing.errors import printable
-from stepwatch.rehearsal.answer import Answer, place_of
-from stepwatch.views.plan import breakdown, heading, notes, row
+from stepwatch.planning.outcome import Answer
+from stepwatch.views.plan import breakdown, heading, joined, notes, peak_rows, row
+from stepwatch.views.stacks import place_of
 from stepwatch.views.words import counted, size
 
 LINES_SHOWN = 8
@@ -13,7 +13,7 @@ LINES_SHOWN = 8
 def answer_as_text(answer: Answer, block: str) -> str:
     plan = answer.plan
     assert plan.prediction.peak
-    sections = (
+    return joined(
         heading(plan.spec),
         breakdown(plan.prediction.peak, block, len(answer.outcomes)),
         _totals(answer),
@@ -22,7 +22,6 @@ def answer_as_text(answer: Answer, block: str) -> str:
         notes("Assumptions", plan.assumptions),
         _verdict(answer),
     )
-    return "\n\n".join(filter(None, ("\n".join(map(printable, lines)) for lines in sections)))
 
 
 def _totals(answer: Answer) -> Iterator[str]:
@@ -30,10 +29,7 @@ def _totals(answer: Answer) -> Iterator[str]:
     assert peak
     retries = f", with the cache emptied {counted(highest.allocator_retries, 'time')}"
     yield row("reserved", size(highest.peak_reserved_bytes) + retries * bool(highest.allocator_retries))
-    yield row("nvidia-smi would show", f"{size(peak.device_low_bytes)} to {size(peak.device_high_bytes)}")
-    yield row(
-        "peak by phase", ", ".join(f"{phase} {size(count)}" for phase, count in peak.phase_bytes.items())
-    )
+    yield from peak_rows(peak)
     yield row("peak while loading", size(highest.setup_peak_bytes))
     if answer.flop_per_step:
         yield row("FLOP a step", f"{answer.flop_per_step:.4g} on each GPU")

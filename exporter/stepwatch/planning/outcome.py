@@ -1,9 +1,11 @@
-"""What one played rank says when it has made its steps."""
+"""What a rehearsal measured: each played rank's outcome, and the answer that they add up to."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from msgspec import Struct
 
+from stepwatch.planning.plan import Plan
 from stepwatch.wire.messages import Frame, Record
 
 
@@ -45,3 +47,20 @@ class Outcome(Struct):
     @property
     def peak_allocated_bytes(self) -> int:
         return max(self.phase_peak_bytes.values())
+
+
+@dataclass(frozen=True)
+class Answer:
+    plan: Plan
+    outcomes: list[Outcome]
+    highest: Outcome
+    short_by_bytes: int  # at least, on the rank that lacks most
+    flop_per_step: float | None  # of one rank
+
+    @property
+    def collective_bytes(self) -> dict[str, float]:
+        """Of one rank's last step, by operation."""
+        totals: dict[str, float] = {}
+        for each in (self.highest.last_step and self.highest.last_step.collectives) or ():
+            totals[each.op] = totals.get(each.op, 0) + (each.bytes or 0)
+        return totals
