@@ -5,10 +5,10 @@ import pytest
 from stepwatch.devices.replay import ReplaySource
 
 
-def test_the_replayed_copy_is_within_a_tenth_of_its_true_rate(watch):
-    source = ReplaySource(0.05, loads=["host_to_device"])
-    readings = [watch(source).snapshot().gpus[0], *map(source.reading_at, range(12))]
-    assert [gpu.bandwidth["pcie", "receive"] for gpu in readings] == pytest.approx([54.8e9] * 13, rel=0.1)
+def test_the_replayed_copy_is_within_a_tenth_of_its_true_rate():
+    source = ReplaySource(1)
+    readings = map(source.reading_at, range(10, 15))  # the recording's host_to_device load
+    assert [gpu.bandwidth["pcie", "receive"] for gpu in readings] == pytest.approx([54.8e9] * 5, rel=0.1)
 
 
 def test_a_replay_says_that_it_is_one_and_moves_on(watch):
@@ -27,9 +27,3 @@ def test_energy_keeps_rising_over_laps_and_agrees_with_power():
     mean_watts = sum(gpu.power_watts for gpu in readings) / len(readings)
     assert readings[-1].energy_joules / 120 == pytest.approx(mean_watts, rel=0.05)
     assert source.snapshot().readings_rejected == {}
-
-
-@pytest.mark.parametrize("loads", [["training"], []])
-def test_an_unknown_load_is_refused_with_the_known_ones(loads):
-    with pytest.raises(ValueError, match="train_llama_1b"):
-        ReplaySource(1, loads=loads)

@@ -4,7 +4,7 @@ import click
 import msgspec
 
 from stepwatch.cli.url_option import url_option
-from stepwatch.status.fetch import Endpoint, FetchError, fetch_health
+from stepwatch.status.fetch import FetchError, fetch_health
 from stepwatch.status.health import NodeHealth
 
 EXIT_CODES = {"healthy": 0, "unhealthy": 1, "unknown": 2}
@@ -13,7 +13,7 @@ EXIT_CODES = {"healthy": 0, "unhealthy": 1, "unknown": 2}
 @click.command("health")
 @url_option
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of the line.")
-def command(endpoint: Endpoint, as_json: bool) -> None:
+def command(endpoint: str, as_json: bool) -> None:
     """Say whether this node should take jobs.
 
     Prints one line, and exits with 0 for yes, 1 for no and 2 for unknown.

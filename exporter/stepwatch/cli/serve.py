@@ -2,6 +2,7 @@ import asyncio
 import gc
 import logging
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -10,15 +11,17 @@ from stepwatch.daemon.service import Daemon
 from stepwatch.daemon.settings import Options
 from stepwatch.devices.supervisor import NvmlSource
 from stepwatch.holders.slurm_folder import DEFAULT_FOLDER
-from stepwatch.wire.address import Address, TcpAddress, parse_address
+from stepwatch.wire.address import parse_address
 
 
 @click.command("serve")
-@click.option("--config", type=Path, metavar="FILE", help="A YAML config. A change or SIGHUP reloads it.")
+@click.option(
+    "--config", "config_file", type=Path, metavar="FILE", help="A YAML config. A change or SIGHUP reloads it."
+)
 @web_address_option
 @click.option(
     "--web.config.file",
-    "web_config",
+    "web_config_file",
     type=Path,
     metavar="FILE",
     help="TLS and basic auth, in the Prometheus exporter toolkit's format.",
@@ -30,10 +33,12 @@ from stepwatch.wire.address import Address, TcpAddress, parse_address
     metavar="ADDRESS",
     help="Where trainers report: unix:PATH or tcp:HOST:PORT. Repeatable; replaces the config's list.",
 )
-@click.option("--pods.file", "pods", type=Path, metavar="FILE", help="The file that `stepwatch pods` writes.")
+@click.option(
+    "--pods.file", "pods_file", type=Path, metavar="FILE", help="The file that `stepwatch pods` writes."
+)
 @click.option(
     "--late-driver.file",
-    "late_driver",
+    "late_driver_file",
     type=Path,
     metavar="FILE",
     help="For a container: exit, to be restarted, if no GPU shows although the node's driver is loaded. "
@@ -48,30 +53,13 @@ from stepwatch.wire.address import Address, TcpAddress, parse_address
     show_default=True,
     help="Where Slurm's prolog lists the jobs that hold GPUs.",
 )
-def command(
-    config: Path | None,
-    web_address: TcpAddress,
-    web_config: Path | None,
-    listen: tuple[Address, ...],
-    pods: Path | None,
-    late_driver: Path | None,
-    slurm_folder: Path,
-) -> None:
+def command(**options: Any) -> None:
     """Run the daemon that watches this node's GPUs and trainers.
 
     By default, trainers report to /run/stepwatch/stepwatch.sock or, if this user may not make that, to
     a socket in the temporary folder. They look in both places.
     """
-    options = Options(
-        config,
-        web_address,
-        listen,
-        web_config_file=web_config,
-        pods_file=pods,
-        late_driver_file=late_driver,
-        slurm_folder=slurm_folder,
-    )
     with daemon_errors_as_exit_codes(logging.INFO):
-        daemon = Daemon(options, NvmlSource)
+        daemon = Daemon(Options(**options), NvmlSource)
         gc.freeze()  # or a full collection walks every module, in the middle of a scrape
         asyncio.run(daemon.run())

@@ -9,7 +9,7 @@ import click
 
 from stepwatch.cli.url_option import url_option
 from stepwatch.parsing.errors import printable
-from stepwatch.status.fetch import Endpoint, FetchError, Reply, fetch
+from stepwatch.status.fetch import FetchError, Reply, fetch
 
 REFRESH_SECONDS = 2.0
 
@@ -19,7 +19,7 @@ REFRESH_SECONDS = 2.0
 @click.option("--job", metavar="NAME", help="Show this job only.")
 @click.option("--watch", is_flag=True, help="Refresh until Ctrl-C.")
 @click.option("--json", "as_json", is_flag=True, help="Print /api/v1/status; with --watch, one a line.")
-def command(endpoint: Endpoint, job: str | None, watch: bool, as_json: bool) -> None:
+def command(endpoint: str, job: str | None, watch: bool, as_json: bool) -> None:
     """Show a daemon's findings, jobs and GPUs."""
 
     def ask() -> Reply:

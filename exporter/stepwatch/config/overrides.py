@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from stepwatch.config.schema import CONFIG_KEYS, read_config
-from stepwatch.jobspec.consistency import Values, contradiction
-from stepwatch.jobspec.job_keys import JOB_KEYS
+from stepwatch.jobspec.consistency import contradiction
+from stepwatch.jobspec.job_keys import JOB_KEYS, read_keys
 from stepwatch.jobspec.jobs import JobConfig, job_items, read_job, read_jobs
 from stepwatch.jobspec.recipes.job import read_recipe
 from stepwatch.jobspec.recipes.recognise import FOREIGN, refuse_other_files, trainer_of
@@ -64,16 +64,12 @@ def _place_of(name: str, names: list[str], jobs: Node) -> int:
     return names.index(wanted)
 
 
-def _parsed(entries: Mapping[str, Node]) -> Values:
-    return {key: JOB_KEYS[key].read(node) for key, node in entries.items() if not JOB_KEYS[key].config_only}
-
-
 def _lay_over(item: Node, flags: Mapping[str, str]) -> tuple[Node, list[str]]:
     """A key of the file gives way to a flag that contradicts it, as `--framework ddp` does full_shard."""
     given = {key: Node(value, key=key) for key, value in flags.items()}
     replaced = {*given, *((*_MODEL_KEYS, "trainable_parameters") if given.keys() & _MODEL_KEYS else ())}
     entries = {key: node for key, node in item.entries(JOB_KEYS).items() if key not in replaced}
-    kept, written = _parsed(given), _parsed(entries)
+    kept, written = read_keys(given), read_keys(entries)
     warnings: list[str] = []
     if not contradiction(kept) and not contradiction(written):  # either's own fault is an error
         add_weaker(kept, written, item.file, warnings)

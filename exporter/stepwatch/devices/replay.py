@@ -4,7 +4,6 @@ import asyncio
 import csv
 import time
 from collections import Counter
-from collections.abc import Sequence
 from importlib import resources
 
 from stepwatch.devices.reading import DeviceSnapshot, GpuIdentity, GpuReading
@@ -15,21 +14,16 @@ POWER_LIMIT_MILLIWATTS = 700_000
 MAX_MEGAHERTZ = {"sm": 1980, "memory": 3201}
 
 
-def recorded_seconds(loads: Sequence[str] | None = None) -> list[dict[str, float]]:
+def recorded_seconds() -> list[dict[str, float]]:
     """One row for each second of the recording, in NVML's units."""
     lines = resources.files("stepwatch.devices").joinpath("h200_trace.csv").read_text("utf-8").splitlines()
-    rows = [(row.pop("load"), row) for row in csv.DictReader(lines)]
-    names = list(dict.fromkeys(load for load, _ in rows))
-    if loads is not None and (not loads or set(loads) - set(names)):
-        raise ValueError(f"loads must be some of {', '.join(names)}, not {list(loads)}")
-    kept = (row for load, row in rows if loads is None or load in loads)
-    return [{column: float(value) for column, value in row.items()} for row in kept]
+    return [{name: float(row[name]) for name in row if name != "load"} for row in csv.DictReader(lines)]
 
 
 class ReplaySource:
-    def __init__(self, interval_seconds: float, loads: Sequence[str] | None = None) -> None:
+    def __init__(self, interval_seconds: float) -> None:
         self.interval_seconds = interval_seconds
-        self._rows = recorded_seconds(loads)
+        self._rows = recorded_seconds()
         self._rejected: Counter[str] = Counter()
         self._gpus: tuple[GpuReading, ...] = ()
 

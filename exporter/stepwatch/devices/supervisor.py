@@ -58,11 +58,7 @@ class NvmlSource:
         self._restarts = 0
         self._nvml_up = False
         self._problem: str | None = None
-        self._settled = False
-
-    @property
-    def settled(self) -> bool:
-        return self._settled
+        self.settled = False
 
     def snapshot(self) -> DeviceSnapshot:
         return DeviceSnapshot(
@@ -143,7 +139,7 @@ class NvmlSource:
     def _record(self, result: PassResult) -> None:
         if not self._nvml_up:
             log.info("NVML is up, with %d GPUs", result.count)
-        self._nvml_up, self._problem, self._settled = True, None, True
+        self._nvml_up, self._problem, self.settled = True, None, True
         for index, cause in result.failed.items():
             if index not in self._suspects:
                 self._suspect(index, cause, set_aside=False)
@@ -160,7 +156,7 @@ class NvmlSource:
     def _nvml_down(self, problem: str) -> None:
         if problem != self._problem:
             log.warning("No GPU readings: %s. Trying again in the background.", problem)
-        self._nvml_up, self._problem, self._settled = False, problem, True
+        self._nvml_up, self._problem, self.settled = False, problem, True
         self._inventory.all_down()
 
     def _suspect(self, target: int, cause: str, set_aside: bool) -> None:

@@ -147,10 +147,8 @@ class Conversation:
         ):
             raise RefusedError("unauthorized", "the token is missing or wrong")
         hello.job = self._dialled_job or hello.job
-        if self._member and (self._member.job.config.name, self._member.rank.number) != (
-            hello.job,
-            hello.rank,
-        ):
+        before = self._member
+        if before and (before.job.config.name, before.rank.number) != (hello.job, hello.rank):
             self._leave(Bye())
         if self._member is None:
             # A restarted rank must not pass for a second job because its predecessor's end is still unread.

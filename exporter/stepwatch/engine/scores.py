@@ -77,17 +77,15 @@ def _rates(
 def efficiency_of(recent: StepTotals) -> Efficiency:
     if not recent.compute_seconds:
         return Efficiency()
-    phases, score = recent.phases, OptimizationEfficiency()
-    score.record_forward_pass(phases.get("forward", 0.0))
-    score.record_backward_pass(phases.get("backward", 0.0))
-    score.record_optimizer_step(phases.get("optimizer", 0.0), 0)
-    score.record_communication(phases.get("communication", 0.0))
+    phases = recent.phases
     memory = recent.latest.get("memory_efficiency", _used_share_of_reserved(recent))
-    if memory is not None:
-        score.update_memory_efficiency(memory)
     update = recent.latest.get("parameter_update_efficiency", _useful_share_of_updates(recent))
-    if update is not None:
-        score.update_parameter_efficiency(update)
+    score = OptimizationEfficiency(
+        compute_time=phases.get("forward", 0.0) + phases.get("backward", 0.0) + phases.get("optimizer", 0.0),
+        communication_time=phases.get("communication", 0.0),
+        memory_efficiency=1.0 if memory is None else memory,
+        parameter_update_efficiency=1.0 if update is None else update,
+    )
     is_split = not recent.has_graphs
     return Efficiency(
         compute=score.get_compute_ratio() if is_split else None,

@@ -37,7 +37,8 @@ class Survey:
     def _look(self, gpus: tuple[GpuReading, ...]) -> Holders:
         jobs_on = self._slurm_jobs(gpus)
         pods: dict[str, set[Holder]] = {}
-        for each in self._allocations():
+        without = f"no pods are known, as {self._file} cannot be used"
+        for each in self._read(pods_file.read, self._file, without) if self._file else ():
             holder = Holder(each.namespace, each.pod, each.container)
             pods.setdefault(_SHARE.sub("", each.device), set()).add(holder)
         found = {}
@@ -65,11 +66,6 @@ class Survey:
                 each.holder for each in given if any(_SHARE.sub("", name) in names for name in each.gpus)
             }
         return found
-
-    def _allocations(self) -> list[pods_file.Allocation]:
-        if not self._file:
-            return []
-        return self._read(pods_file.read, self._file, f"no pods are known, as {self._file} cannot be used")
 
     def _read(self, read: Callable[[Path], list[T]], path: Path, consequence: str) -> list[T]:
         """Nothing if it fails. A problem is logged once for as long as it lasts."""

@@ -72,11 +72,8 @@ def locate_deepspeed_file(reference: Node, job_folder: Path) -> Path:
 
 
 def _read_fsdp(document: Node, supplied: Supplied) -> None:
-    fsdp, mesh, values = (
-        document.section("fsdp_config"),
-        document.section("parallelism_config"),
-        supplied.values,
-    )
+    fsdp, mesh = document.section("fsdp_config"), document.section("parallelism_config")
+    values = supplied.values
     version = fsdp["fsdp_version"].parse(whole(1, 2)) if "fsdp_version" in fsdp else 1
     strategies = [
         fsdp[key] for key in ("fsdp_sharding_strategy", "fsdp_reshard_after_forward") if key in fsdp

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 
 from stepwatch.jobspec.job_keys import ELEMENTS
 from stepwatch.jobspec.supplied import Supplied, is_auto
@@ -10,7 +9,6 @@ from stepwatch.model.architecture import Architecture
 from stepwatch.model.choices import OPTIMIZER, Choice, squashed
 from stepwatch.model.job import ZERO_KEYS
 from stepwatch.parsing.document import Node
-from stepwatch.parsing.files import read_json
 from stepwatch.parsing.values import boolean, text, whole
 
 STAGES = ("no_shard", "shard_optimizer", "shard_grad_op", "full_shard")
@@ -23,11 +21,7 @@ AUTO_SIZES: dict[str, Callable[[int], int]] = {
 _DEVICE = Choice({"none": "", "cpu": "", "nvme": ""})
 
 
-def read_deepspeed(path: Path, model: Architecture | None) -> Supplied:
-    return supplied_by_deepspeed(read_json(path), model)
-
-
-def supplied_by_deepspeed(document: Node, model: Architecture | None) -> Supplied:
+def read_deepspeed(document: Node, model: Architecture | None) -> Supplied:
     top, supplied = document.entries(), Supplied(document.file, {"framework": "deepspeed"})
     if not top.keys() & {
         "zero_optimization",

@@ -1,6 +1,6 @@
 """Every job key, once: how it is read and what it means."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -81,3 +81,8 @@ JOB_KEYS = {
     "sub_group_size": JobKey(ELEMENTS, "DeepSpeed stage 3: elements updated at once"),
     "overlap_comm": JobKey(boolean, "DeepSpeed: whether reduction overlaps backward"),
 }
+
+
+def read_keys(entries: Mapping[str, Node]) -> dict[str, Any]:
+    """Without those that name the job, a file or a socket."""
+    return {key: JOB_KEYS[key].read(node) for key, node in entries.items() if not JOB_KEYS[key].config_only}

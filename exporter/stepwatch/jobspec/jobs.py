@@ -9,7 +9,7 @@ from stepwatch.jobspec.accelerate import locate_deepspeed_file, read_accelerate
 from stepwatch.jobspec.consistency import Values, contradiction
 from stepwatch.jobspec.deepspeed import read_deepspeed
 from stepwatch.jobspec.huggingface import read_model
-from stepwatch.jobspec.job_keys import JOB_KEYS
+from stepwatch.jobspec.job_keys import JOB_KEYS, read_keys
 from stepwatch.jobspec.recipe_notes import RecipeNotes
 from stepwatch.jobspec.rehearsal import read_rehearsal
 from stepwatch.jobspec.resolve import add_weaker, resolve_job
@@ -19,6 +19,7 @@ from stepwatch.model.choices import HYBRID_SHARDINGS, shown
 from stepwatch.model.job import JobSpec
 from stepwatch.model.rehearsed import Rehearsed
 from stepwatch.parsing.document import Node
+from stepwatch.parsing.files import read_json
 from stepwatch.parsing.values import job_name, text
 from stepwatch.wire.address import Address, parse_address
 
@@ -113,9 +114,7 @@ def build_job(node: Node, architecture: Architecture | None, files: list[Supplie
     """The job's own keys win over `files`, of which the strongest comes first."""
     entries = node.entries(JOB_KEYS)
     name = entries["name"].parse(job_name)
-    values = {
-        key: JOB_KEYS[key].read(entry) for key, entry in entries.items() if not JOB_KEYS[key].config_only
-    }
+    values = read_keys(entries)
     counted = {"parameters": architecture.parameters} if architecture and not architecture.is_guessed else {}
     if conflict := contradiction({**counted, **values}):
         raise entries.get(conflict[0], node).error(conflict[1])
@@ -158,7 +157,7 @@ def read_launcher_files(entries: dict[str, Node], architecture: Architecture | N
         if named and not deepspeed:
             deepspeed = locate_deepspeed_file(named, reference.folder)
     if deepspeed:
-        files.insert(0, read_deepspeed(deepspeed, architecture))
+        files.insert(0, read_deepspeed(read_json(deepspeed), architecture))
     return files
 
 

@@ -111,11 +111,7 @@ def _other_models(claim: object, warnings: list[str]) -> OtherModels | None:
     if claim is None:
         return None
     if isinstance(claim, Mapping):
-        total, trainable, state = (
-            claim.get("parameters"),
-            claim.get("trainable_parameters"),
-            claim.get("state_bytes"),
-        )
+        total, trainable, state = map(claim.get, ("parameters", "trainable_parameters", "state_bytes"))
         counts: list[Any] = [total, trainable or 0, state or 0]
         if all(type(count) is int and 0 <= count <= MAX_OTHER_MODELS_COUNT for count in counts):
             return OtherModels(counts[0], min(counts[:2]), state)

@@ -13,16 +13,13 @@ from stepwatch.report.survey import align_clocks, survey
 from stepwatch.runs.folders import runs_folder
 from stepwatch.status.report import Report, Run
 from stepwatch.views.status import status_of
-from stepwatch.wire.limits import MAX_PHASE_NAMES
 
 
 def report_of(path: Path, config: Config | None = None) -> Report:
     """Raises UnreadableRunError."""
     config, folder = config or Config(), read_folder(path)
-    surveys = [
-        survey(file, min(config.stall_after_seconds / 2, config.hang_after_seconds), MAX_PHASE_NAMES)
-        for file in folder.ranks
-    ]
+    least_standstill = min(config.stall_after_seconds / 2, config.hang_after_seconds)
+    surveys = [survey(file, least_standstill) for file in folder.ranks]
     align_clocks(folder, surveys)
     run = run_of(folder)
     if not surveys:

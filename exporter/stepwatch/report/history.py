@@ -31,10 +31,8 @@ def _history(job: str, attempts: list[Survey]) -> History:
     for end, each in zip(ends, attempts, strict=True):
         # A record is spread over the time that it covers, as an old one may cover many intervals.
         times = np.column_stack((end - each.seconds, end)).ravel()
-        own_steps, own_seconds = (
-            _spread(each.steps, times, edges),
-            _spread(each.seconds * (each.steps > 0), times, edges),
-        )
+        own_steps = _spread(each.steps, times, edges)
+        own_seconds = _spread(each.seconds * (each.steps > 0), times, edges)
         own = {name: _spread(column * (each.steps > 0), times, edges) for name, column in each.phases.items()}
         own["other"] = own.get("other", 0) + np.maximum(0, own_seconds - sum(own.values()))
         steps, seconds = steps + own_steps, seconds + own_seconds

@@ -13,7 +13,6 @@ SUSPENSION_SECONDS = 7 * 86400
 
 
 class OldRun(NamedTuple):
-    path: Path
     age_seconds: float  # since any of its files was last written
     size_bytes: int
     why_kept: str | None
@@ -34,7 +33,7 @@ def old_run(path: Path, older_than_seconds: float) -> OldRun | None:
         why = f"it holds {others[0]}, which stepwatch did not record"
     else:
         why = _why_not_ended(path, age)
-    return OldRun(path, age, sum(each.st_size for each in records), why)
+    return OldRun(age, sum(each.st_size for each in records), why)
 
 
 def _why_not_ended(path: Path, age: float) -> str | None:

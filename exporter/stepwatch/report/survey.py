@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepwatch.report.files import RunFile, RunFolder
+from stepwatch.wire.limits import MAX_PHASE_NAMES
 from stepwatch.wire.messages import Heartbeat, Step
 
 LEAST_CLOCK_ERROR_SECONDS = 2.0
@@ -33,7 +34,7 @@ class Survey:
     standstills: list[Standstill]
 
 
-def survey(file: RunFile, least_standstill: float, most_phases: int) -> Survey:
+def survey(file: RunFile, least_standstill: float) -> Survey:
     times: list[float] = []
     steps: list[Step] = []
     standstills: list[Standstill] = []
@@ -45,7 +46,7 @@ def survey(file: RunFile, least_standstill: float, most_phases: int) -> Survey:
             if standstills and at - still < standstills[-1].until:
                 standstills.pop()
             standstills.append(Standstill(still, at))
-    names = list({name: None for step in steps for name in step.phases or ()})[:most_phases]
+    names = list({name: None for step in steps for name in step.phases or ()})[:MAX_PHASE_NAMES]
     return Survey(
         file,
         at=np.array(times),

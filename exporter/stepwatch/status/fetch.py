@@ -6,7 +6,7 @@ import json
 import os
 import threading
 from concurrent import futures
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -26,16 +26,6 @@ _HINTS = {401: "; set STEPWATCH_WEB_LOGIN to USER:PASSWORD", 404: "; is that a s
 
 class FetchError(Exception):
     """Its str() is the whole message."""
-
-
-@dataclass(frozen=True)
-class Endpoint:
-    scheme: str
-    host_and_port: str
-    path: str
-
-    def __str__(self) -> str:
-        return f"{self.scheme}://{self.host_and_port}{self.path}"
 
 
 @dataclass(frozen=True)
@@ -61,7 +51,7 @@ class Reply:
         return Reply(msgspec.convert(kept, Status), kept)
 
 
-def parse_url(text: str) -> Endpoint:
+def parse_url(text: str) -> str:
     """Takes a host, HOST:PORT, or the URL of the daemon or one of its views. Raises ValueError."""
     text = text.strip()
     if "@" in text:
@@ -77,10 +67,10 @@ def parse_url(text: str) -> Endpoint:
         raise problem
     host = parts.netloc if has_port or "://" in text else f"{parts.netloc.rstrip(':')}:{WEB_PORT}"
     prefix = parts.path.rstrip("/").removesuffix(PATH).removesuffix(health.PATH).removesuffix("/metrics")
-    return Endpoint(parts.scheme, host, prefix + PATH)
+    return f"{parts.scheme}://{host}{prefix}{PATH}"
 
 
-def fetch(endpoint: Endpoint, seconds: float = REPLY_SECONDS) -> Reply:
+def fetch(endpoint: str, seconds: float = REPLY_SECONDS) -> Reply:
     """Raises FetchError."""
     body = _get(endpoint, seconds, (200,))
     try:
@@ -89,9 +79,9 @@ def fetch(endpoint: Endpoint, seconds: float = REPLY_SECONDS) -> Reply:
         raise FetchError(f"{endpoint} did not send a stepwatch status: {str(error)[:200]}") from None
 
 
-def fetch_health(daemon: Endpoint) -> health.NodeHealth:
+def fetch_health(daemon: str) -> health.NodeHealth:
     """Raises FetchError."""
-    endpoint = replace(daemon, path=daemon.path.removesuffix(PATH) + health.PATH)
+    endpoint = daemon.removesuffix(PATH) + health.PATH
     body = _get(endpoint, HEALTH_SECONDS, (200, 503))
     try:
         return msgspec.json.decode(body, type=health.NodeHealth)
@@ -99,7 +89,7 @@ def fetch_health(daemon: Endpoint) -> health.NodeHealth:
         raise FetchError(f"{endpoint} did not send a node's health: {str(error)[:200]}") from None
 
 
-def _get(endpoint: Endpoint, seconds: float, statuses: tuple[int, ...]) -> bytes:
+def _get(endpoint: str, seconds: float, statuses: tuple[int, ...]) -> bytes:
     body: futures.Future[bytes] = futures.Future()
 
     def download() -> None:
@@ -122,14 +112,15 @@ def _get(endpoint: Endpoint, seconds: float, statuses: tuple[int, ...]) -> bytes
         raise FetchError(f"{endpoint} sent a broken HTTP reply ({type(error).__name__})") from None
 
 
-def _download(endpoint: Endpoint, seconds: float, statuses: tuple[int, ...]) -> bytes:
-    kind = http.client.HTTPSConnection if endpoint.scheme == "https" else http.client.HTTPConnection
-    connection = kind(endpoint.host_and_port, timeout=seconds)
+def _download(endpoint: str, seconds: float, statuses: tuple[int, ...]) -> bytes:
+    url = urlsplit(endpoint)
+    kind = http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
+    connection = kind(url.netloc, timeout=seconds)
     headers = {"Accept": "application/json"}
     if login := os.environb.get(b"STEPWATCH_WEB_LOGIN"):
         headers["Authorization"] = f"Basic {base64.b64encode(login).decode()}"
     try:
-        connection.request("GET", endpoint.path, headers=headers)
+        connection.request("GET", url.path, headers=headers)
         response = connection.getresponse()
         if response.status not in statuses:
             hint = _HINTS.get(response.status, "")

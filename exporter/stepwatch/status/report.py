@@ -40,6 +40,6 @@ class History(Struct, frozen=True, kw_only=True):
 class Report(Struct, frozen=True, kw_only=True):
     run: Run
     findings: list[Finding]
-    jobs: list[Job]
+    jobs: list[Job]  # those that have ranks
     history: list[History]
     problems: list[str]  # what could not be read, as sentences

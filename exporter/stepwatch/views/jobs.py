@@ -11,19 +11,21 @@ from stepwatch.wire.fields import PUBLISHED
 MAX_RANKS = 128
 LEAST_IDLE_SECONDS = 3.0  # a few heartbeats
 LEAST_SHARE = 0.001  # of the time, for a phase or a cause to be worth a mention
-PHASE_ORDER = (
-    "data",
-    "generation",
-    "forward",
-    "backward",
-    "graph",
-    "communication",
-    "optimizer",
-    "gc",
-    "checkpoint",
-    "evaluation",
-    "compile",
-)
+# In the order of a step. A terminal gives each a letter as well as a colour, so that a bar reads in a log.
+PHASES = {
+    "data": ("d", "yellow"),
+    "generation": ("n", "bright_yellow"),
+    "forward": ("f", "bright_blue"),
+    "backward": ("b", "blue"),
+    "graph": ("r", "bright_cyan"),  # replayed
+    "communication": ("c", "magenta"),
+    "optimizer": ("o", "cyan"),
+    "gc": ("g", "red"),
+    "checkpoint": ("k", "green"),
+    "evaluation": ("e", "bright_green"),
+    "compile": ("m", "bright_magenta"),
+    "other": (".", "bright_black"),
+}
 AXES = {"pipeline": "pp", "data": "dp", "context": "cp", "expert": "ep", "tensor": "tp"}
 _DEEPSPEED_KEYS = [name for name, key in JOB_KEYS.items() if key.help.startswith("DeepSpeed")]
 IMPLAUSIBLE_MFU = "An MFU above 100% cannot be right: check the tokens, flop_per_token and peak_flops."
@@ -141,7 +143,7 @@ def place_key(along: list[str]) -> str:
 def in_step_order(phases: Iterable[str]) -> list[str]:
     """In the order of a step, then the trainer's own, then `other`."""
     names = set(phases)
-    known = [phase for phase in PHASE_ORDER if phase in names]
+    known = [phase for phase in PHASES if phase in names and phase != "other"]
     return known + sorted(names.difference(known), key=lambda phase: (phase == "other", phase))
 
 

@@ -37,7 +37,7 @@ def stack(values: Mapping[str, float], order: Sequence[str], scale: float) -> li
 
 def phase_colours(phases: Sequence[str]) -> dict[str, str]:
     """A CSS class for each. A trainer's own phase names never become one."""
-    own = [phase for phase in phases if phase not in (*jobs.PHASE_ORDER, "other")]
+    own = [phase for phase in phases if phase not in jobs.PHASES]
     return {
         **{phase: phase for phase in phases},
         **{phase: f"own{number % OWN_PHASE_COLOURS}" for number, phase in enumerate(own)},

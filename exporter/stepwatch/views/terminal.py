@@ -14,21 +14,6 @@ from stepwatch.status.document import Job, Rank, Status
 from stepwatch.views import failures, findings, jobs, summary, words
 from stepwatch.views.findings import FindingGroup
 
-# Each phase has a letter as well as a colour, so that a bar still reads in a log file.
-_PHASES = {
-    "data": ("d", "yellow"),
-    "forward": ("f", "bright_blue"),
-    "backward": ("b", "blue"),
-    "graph": ("r", "bright_cyan"),  # replayed
-    "communication": ("c", "magenta"),
-    "optimizer": ("o", "cyan"),
-    "gc": ("g", "red"),
-    "checkpoint": ("k", "green"),
-    "evaluation": ("e", "bright_green"),
-    "generation": ("n", "bright_yellow"),
-    "compile": ("m", "bright_magenta"),
-    "other": (".", "bright_black"),
-}
 _FIGURES_WIDTH = 54  # of a rank's row, without its bar, host and notes
 _OWN_PHASE = ("+", "white")
 _SEVERITIES = {"critical": "bold red", "warning": "bold yellow"}
@@ -177,7 +162,7 @@ def _notes(rank: Rank, job: Job) -> str:
 
 
 def _cells(phase: str, count: int) -> Text:
-    letter, colour = _PHASES.get(phase, _OWN_PHASE)
+    letter, colour = jobs.PHASES.get(phase, _OWN_PHASE)
     return Text.assemble((letter * count, f"reverse {colour}"))
 
 

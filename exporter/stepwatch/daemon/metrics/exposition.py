@@ -3,7 +3,8 @@
 import io
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any
 
 from prometheus_client import Metric, ProcessCollector
@@ -48,21 +49,17 @@ def render(snapshot: Snapshot, accept: str = "") -> tuple[bytes, str]:
         encoder, content_type = choose_encoder(accept)
     except (TypeError, ValueError):  # a version that is not a number
         encoder, content_type = choose_encoder("")
-    body, end = io.BytesIO(), encoder(_Collector(()))  # OpenMetrics ends with a line of its own
+
+    def encoded(*metrics: Metric) -> bytes:
+        return encoder(SimpleNamespace(collect=lambda: metrics))
+
+    body, end = io.BytesIO(), encoded()  # OpenMetrics ends with a line of its own
     for pieces in _families(snapshot):
         for number, metric in enumerate(pieces):
-            text = encoder(_Collector([metric])).removesuffix(end)
+            text = encoded(metric).removesuffix(end)
             body.write(text.split(b"\n", HEADER_LINES)[-1] if number else text)
-    body.write(encoder(_Collector(_process.collect())))
+    body.write(encoded(*_process.collect()))
     return body.getvalue(), content_type
-
-
-class _Collector:
-    def __init__(self, metrics: Iterable[Metric]) -> None:
-        self._metrics = metrics
-
-    def collect(self) -> Iterable[Metric]:
-        return self._metrics
 
 
 def _families(snapshot: Snapshot) -> Iterator[Iterator[Metric]]:

@@ -222,11 +222,8 @@ class Diagnoser:
         )
 
     def _read_window(self, rank: Rank, now: float, is_last: bool) -> Steady | None:
-        history, gpu, length = (
-            self.of(rank).history,
-            self._gpus.of(rank),
-            self._registry.config.window_seconds,
-        )
+        history, gpu = self.of(rank).history, self._gpus.of(rank)
+        length = self._registry.config.window_seconds
         if steady := steady_steps(rank.window, now, length, is_last):
             history.follow(
                 steady, length, bool(gpu and gpu.throttle), BLOCKS_A_SLICE * rank.window.most_slices

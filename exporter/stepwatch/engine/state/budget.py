@@ -69,12 +69,8 @@ def heartbeat_bytes(job: str, beat: Heartbeat) -> int:
 
 def lines_bytes(profile: Profile | None) -> int:
     """Any of its stacks may come to fill the table."""
-    stacks = (
-        (stack_bytes(sample.stack) + text_bytes(sample.phase) for sample in profile.samples)
-        if profile
-        else ()
-    )
-    return MAX_FUNCTIONS * max(stacks, default=0)
+    samples = profile.samples if profile else ()
+    return MAX_FUNCTIONS * max((stack_bytes(s.stack) + text_bytes(s.phase) for s in samples), default=0)
 
 
 class WindowShare:

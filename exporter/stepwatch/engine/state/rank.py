@@ -326,9 +326,8 @@ class Rank:
             self._heartbeat_bytes, self._lines_bytes = sizes
             if not fits():
                 self._heartbeat_bytes, self._lines_bytes = before
-                heartbeat.groups = heartbeat.stack = heartbeat.workers = heartbeat.links = (
-                    heartbeat.profile
-                ) = None
+                heartbeat.groups = heartbeat.stack = heartbeat.workers = None
+                heartbeat.links = heartbeat.profile = None
                 return no_room()
         return None
 

@@ -88,21 +88,16 @@ class TimeLedger:
         self.mfu_basis: MfuBasis | None = None
         self.waiting = Waiting()
         self._unseen_wait = 0.0  # in a hello's totals, and not yet booked
-        self._wasted: defaultdict[str, float] = defaultdict(
-            float
-        )  # compute that is yet to be booked, by account
-        self._early_wasted: defaultdict[str, float] = defaultdict(
-            float
-        )  # and what was booked as productive before
+        # By account: compute that is yet to be booked, and what was booked as productive before.
+        self._wasted: defaultdict[str, float] = defaultdict(float)
+        self._early_wasted: defaultdict[str, float] = defaultdict(float)
         self._warm_up_wall = self._warm_up_productive = 0.0
         self._metered_seconds = 0.0
         self._seconds = dict.fromkeys((PRODUCTIVE, *LOSSES, *RARE_LOSSES), 0.0)
         self._flop: tuple[float, float] | None = None
         self._energy: float | None = None
         self._booked: dict[str, float] = {}  # of this attempt: by account, and steps and tokens
-        self._booked_stall = (
-            0.0  # a stall that is booked already, though the record that holds it is yet to come
-        )
+        self._booked_stall = 0.0  # booked already, though the record that holds it is yet to come
         self._booked_until = 0.0  # seconds into the attempt
         self._outage: _Outage | None = None
         self._last_step = self._redo_until = 0

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from stepwatch.jobspec.consistency import Values
 from stepwatch.jobspec.huggingface import read_model
-from stepwatch.jobspec.job_keys import JOB_KEYS
+from stepwatch.jobspec.job_keys import read_keys
 from stepwatch.jobspec.jobs import JobConfig, build_job
 from stepwatch.jobspec.recipe_notes import RecipeNotes
 from stepwatch.jobspec.recipes import axolotl, hf_trainer, llama_factory, trl
@@ -34,7 +34,7 @@ def read_recipe(document: Node, trainer: str, name: str | None, flags: Mapping[s
         raise document.error(f"a recipe has at most {MAX_KEYS:,} keys")
     given = {key: Node(value, key=key) for key, value in flags.items()}
     given["name"] = Node(name or Path(document.file).stem[:MAX_NAME_LENGTH], key="--job")
-    parsed = {key: JOB_KEYS[key].read(node) for key, node in given.items() if not JOB_KEYS[key].config_only}
+    parsed = read_keys(given)
     recipe = Recipe(document, _read_model(document, given), parsed)
     recipe.pop(*_MODEL_KEYS)
     _READERS[trainer](recipe)

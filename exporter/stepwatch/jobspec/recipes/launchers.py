@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from stepwatch.jobspec.accelerate import STRATEGY
 from stepwatch.jobspec.consistency import Values
-from stepwatch.jobspec.deepspeed import supplied_by_deepspeed
+from stepwatch.jobspec.deepspeed import read_deepspeed
 from stepwatch.jobspec.jobs import read_launcher_files
 from stepwatch.jobspec.recipes import hf_trainer as hf
 from stepwatch.jobspec.recipes.recipe import Recipe, is_off, located
@@ -38,7 +38,7 @@ def read_launchers(recipe: Recipe, flagged: dict[str, Node]) -> list[Supplied]:
     if "deepspeed_config" in flagged or (files and _overrides(recipe, "fsdp1", "fsdp2")):
         files = []
     if deepspeed and isinstance(deepspeed.value, dict):
-        files.insert(0, supplied_by_deepspeed(deepspeed, recipe.model))
+        files.insert(0, read_deepspeed(deepspeed, recipe.model))
     elif deepspeed and not is_off(deepspeed):
         if os.path.exists((deepspeed := located(deepspeed)).path()):
             flagged["deepspeed_config"] = deepspeed
@@ -86,13 +86,8 @@ def _read_fsdp(recipe: Recipe) -> list[Supplied]:
     sharding = strategy.parse(STRATEGY) if strategy else "full_shard"
     version = setting("version") or version
     # A strategy by name is FSDP1's way; FSDP2 has only true and false.
-    number = (
-        version.parse(whole(1, 2))
-        if version
-        else 1
-        if strategy and "shard" in str(strategy.value).lower()
-        else 2
-    )
+    is_by_name = strategy and "shard" in str(strategy.value).lower()
+    number = version.parse(whole(1, 2)) if version else 1 if is_by_name else 2
     supplied = Supplied(recipe.document.file, {"framework": f"fsdp{number}", "sharding": sharding})
     if "shard_size" in recipe.values and sharding not in HYBRID_SHARDINGS:
         supplied.values["sharding"] = "hybrid_shard" if sharding == "full_shard" else "hybrid_shard_grad_op"

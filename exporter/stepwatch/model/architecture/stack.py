@@ -16,11 +16,10 @@ def layers(family: Family, settings: Settings) -> tuple[Layer, ...]:
 
     @functools.cache
     def layer(sparse: bool, window: int | None, recurrent: bool, bare_qk_norm: bool) -> Layer:
-        weights, state = (
-            blocks.delta_rule(family, settings)
-            if recurrent
-            else (blocks.attention(family, settings, heads), 0)
-        )
+        if recurrent:
+            weights, state = blocks.delta_rule(family, settings)
+        else:
+            weights, state = blocks.attention(family, settings, heads), 0
         weights += blocks.norms(family, settings, family.layer_norms)
         return replace(
             (blocks.expert_layer if sparse else blocks.dense_layer)(family, settings, weights),

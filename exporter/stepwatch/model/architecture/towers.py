@@ -144,10 +144,8 @@ def _qwen2_5(model: Settings, text: int) -> list[Weight]:
 def _qwen3_5(model: Settings, text: int, taps: int = 0) -> list[Weight]:
     tower = model.section(VISION, {"depth": 27, "patch_size": 16})
     hidden, outputs = tower.size("hidden_size", 1152), tower.size("out_hidden_size", 3584)
-    mlp, merged = (
-        _mlp(hidden, tower.size("intermediate_size", 4304), True),
-        hidden * tower.size("spatial_merge_size", 2) ** 2,
-    )
+    mlp = _mlp(hidden, tower.size("intermediate_size", 4304), True)
+    merged = hidden * tower.size("spatial_merge_size", 2) ** 2
     return [
         *_qwen(tower, hidden, mlp, "layer", outputs, patch_bias=True),
         Weight("positions", (tower.size("num_position_embeddings", 2304), hidden)),
@@ -233,10 +231,8 @@ def _phi4_audio(model: Settings, text: int) -> list[Weight]:
     tower = model.section(AUDIO, {})
     hidden, width = tower.size("hidden_size", 1024), tower.size("intermediate_size", 1536)
     gated, channels = tower.size("ext_pw_out_channel", 1024), tower.size("nemo_conv_channels", 1024)
-    spread, halvings = (
-        hidden * tower.size("depthwise_multiplier", 1),
-        tower.size("time_reduction", 8).bit_length() - 1,
-    )
+    spread = hidden * tower.size("depthwise_multiplier", 1)
+    halvings = tower.size("time_reduction", 8).bit_length() - 1
     layer = 2 * (linear("gate_up", hidden, 2 * width, True) + linear("down", width, hidden, True))
     layer += (
         _linears("qkvo", hidden, hidden, True)

@@ -12,9 +12,8 @@ from stepwatch.model.tuning import QUANTIZED, has_reference_model
 
 MEASURED_FAMILIES = ("bert", "gemma2", "gpt2", "gpt_neox", "llama", "mistral", "qwen2", "qwen3", "qwen3_moe")
 MEASURED_OPTIMIZERS = ("adamw", "adamw_fused", "adam", "sgd_momentum")
-_ZERO_SETTINGS = [
-    key for key in ZERO_KEYS if key != "allgather_bucket_size"
-]  # which the peak does not follow
+# The peak does not follow the one that is left out.
+_ZERO_SETTINGS = [key for key in ZERO_KEYS if key != "allgather_bucket_size"]
 _LOSSES = {
     "fused": "a fused loss is modelled on Liger's, which makes the head's gradient in forward",
     "chunked": f"a chunked loss is modelled as {LOSS_CHUNKS} chunks, each recomputed in backward",

@@ -14,7 +14,7 @@ def norm_of(ops: Ops, x: Tensor, size: int, family: Family) -> Tensor:
     if family.norm == "bare":
         return ops.cast(ops.layer_norm(full, size), x.width)
     # The mean is taken off twice: for the variance, and for the output.
-    scale = _inverse_root(ops, ops.copy(full), size)
+    scale = ops.inverse_root(ops.copy(full), size)
     normal = ops.multiply(ops.copy(full), scale)
     del full
     return ops.cast(ops.multiply(normal, ops.weight(size)), x.width)
@@ -22,8 +22,4 @@ def norm_of(ops: Ops, x: Tensor, size: int, family: Family) -> Tensor:
 
 def bare_rms_norm(ops: Ops, x: Tensor, size: int) -> Tensor:
     full = ops.cast(x, FULL)
-    return ops.cast(ops.multiply(full, _inverse_root(ops, full, size)), x.width)
-
-
-def _inverse_root(ops: Ops, x: Tensor, size: int) -> Tensor:
-    return ops.tape.op([ops.function(x, scratch_copies=2)], x.elements // size, FULL, saves_output=True)
+    return ops.cast(ops.multiply(full, ops.inverse_root(full, size)), x.width)

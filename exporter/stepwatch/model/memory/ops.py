@@ -207,12 +207,13 @@ class Ops:
         x, statistics = self.raised(x), self.tape.new(2 * x.elements // size, FULL)
         return self.tape.op([x, self.weight(2 * size)], x.elements, x.width, saves=[x, statistics])
 
+    def inverse_root(self, x: Tensor, size: int) -> Tensor:
+        return self.tape.op([self.function(x, scratch_copies=2)], x.elements // size, FULL, saves_output=True)
+
     def rms_norm(self, x: Tensor, size: int, scales_in_fp32: bool = False) -> Tensor:
         """As transformers writes it out, in several operations on an fp32 copy."""
         full = self.cast(x, FULL)
-        scale = self.tape.op(
-            [self.function(full, scratch_copies=2)], x.elements // size, FULL, saves_output=True
-        )
+        scale = self.inverse_root(full, size)
         normal = self.multiply(full, scale)
         del full
         if scales_in_fp32:

@@ -9,7 +9,6 @@ from stepwatch.parsing.errors import printable
 from stepwatch.status.document import Job
 from stepwatch.status.report import Report, Run
 from stepwatch.views import jobs, words
-from stepwatch.views.report import wording
 from stepwatch.views.report.columns import aligned
 
 
@@ -68,7 +67,7 @@ HEADINGS = ("", "before", "this run", "change")
 
 
 def compare(report: Report, other: Report) -> Comparison:
-    ours, theirs = ({job.name: job for job in wording.reporting_jobs(each)} for each in (report, other))
+    ours, theirs = ({job.name: job for job in each.jobs} for each in (report, other))
     # A run's only job may be named after a script that has been renamed.
     partners = dict(zip(ours, theirs, strict=True)) if len(ours) == len(theirs) == 1 else {}
     partners.update({name: name for name in ours if name in theirs})

@@ -24,16 +24,15 @@ _LABEL_WIDTH = 13
 
 def summary(report: Report, is_kept: bool = True) -> str:
     """For the end of a run. If its record is kept, the last line is the command that reads it."""
-    reporting = wording.reporting_jobs(report)
     lines = [f"stepwatch summary: {wording.headline(report)}"]
     lines += _wrapped(words.prose(failures.of_run(report)), "  ", most=2)
-    if reporting:
-        job = max(reporting, key=lambda job: job.time.wall_seconds or 0.0)
-        if others := len(reporting) - 1:
+    if report.jobs:
+        job = max(report.jobs, key=lambda job: job.time.wall_seconds or 0.0)
+        if others := len(report.jobs) - 1:
             lines += _labelled("job", f"{job.name}; the report has {words.counted(others, 'more job')}")
         lines += _figures(job)
     if groups := wording.finding_groups(report):
-        lines += _findings(groups, room=SUMMARY_LINES - len(lines) - 1, name_jobs=len(reporting) > 1)
+        lines += _findings(groups, room=SUMMARY_LINES - len(lines) - 1, name_jobs=len(report.jobs) > 1)
     else:
         lines += _wrapped(wording.why_no_findings(report), "  ", most=2)
     if is_kept:
@@ -60,7 +59,7 @@ def full(report: Report, width: int) -> str:
         terminal.finding_parts(groups) if groups else [terminal.plain(wording.why_no_findings(report))]
     ):
         console.print(part)
-    for job in wording.reporting_jobs(report):
+    for job in report.jobs:
         console.print()
         for part in terminal.job_parts(job, groups, width, wording.MOST_RANKS, with_hosts=True):
             console.print(part)
@@ -94,20 +93,17 @@ def _figures(job: Job) -> Iterator[str]:
     scores, steps = job.scores, max(rank.steps for rank in job.ranks)
     phases = sorted(jobs.mean_phases(job).items(), key=lambda item: -item[1])[:MOST_LISTED]
     mfu = "MFU {} (cannot be right: check the job keys)" if scores.mfu_implausible else "MFU {}"
-    yield from _labelled("steps", f"{steps:,} on {words.counted(len(job.ranks), 'rank')}" if steps else "")
-    yield from _labelled(
-        "speed",
-        words.known(
-            ("{} a step", words.duration(scores.step_seconds)),
-            ("{} tokens/s", words.number(scores.tokens_per_second)),
-        ),
-    )
-    yield from _labelled(
-        "scores", words.known((mfu, words.score(scores.mfu)), ("goodput {}", words.score(scores.goodput)))
-    )
-    yield from _labelled("a step", jobs.phases_line(dict(phases)))
-    yield from _labelled("time lost", jobs.lost_line(job, MOST_LISTED))
-    yield from _labelled("memory", jobs.memory_line(job))
+    step, tokens = words.duration(scores.step_seconds), words.number(scores.tokens_per_second)
+    rows = {
+        "steps": f"{steps:,} on {words.counted(len(job.ranks), 'rank')}" if steps else "",
+        "speed": words.known(("{} a step", step), ("{} tokens/s", tokens)),
+        "scores": words.known((mfu, words.score(scores.mfu)), ("goodput {}", words.score(scores.goodput))),
+        "a step": jobs.phases_line(dict(phases)),
+        "time lost": jobs.lost_line(job, MOST_LISTED),
+        "memory": jobs.memory_line(job),
+    }
+    for label, text in rows.items():
+        yield from _labelled(label, text)
 
 
 def _findings(groups: list[FindingGroup], room: int, name_jobs: bool) -> Iterator[str]:

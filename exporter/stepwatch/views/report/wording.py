@@ -1,6 +1,5 @@
 """What the text and the page both say about a run."""
 
-from stepwatch.status.document import Job
 from stepwatch.status.report import Report
 from stepwatch.views import findings, words
 from stepwatch.views.findings import FindingGroup
@@ -18,10 +17,6 @@ _NOBODY_REPORTED = (
     "No rank reported, so there are no figures. A rank reports once it trains with PyTorch, "
     "or calls stepwatch.connect()."
 )
-
-
-def reporting_jobs(report: Report) -> list[Job]:
-    return [job for job in report.jobs if job.ranks]
 
 
 def finding_groups(report: Report) -> list[FindingGroup]:

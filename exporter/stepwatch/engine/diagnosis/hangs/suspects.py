@@ -110,10 +110,6 @@ def _behind(ranks: list[Rank], stale: set[Rank] | None = None) -> list[Rank]:
     ]
 
 
-def _device_not_waiting(ranks: list[Rank]) -> list[Rank]:
-    return [rank for rank in _not_waiting(ranks) if rank.heartbeat.device]
-
-
 def _not_waiting(ranks: list[Rank]) -> list[Rank]:
     return [rank for rank in ranks if rank.is_waiting is False]
 
@@ -151,8 +147,9 @@ _CLUES: dict[Callable[[list[Rank]], list[Rank]], Reason] = {  # the strongest fi
 def _narrow(ranks: list[Rank]) -> Suspects:
     """Each clue that tells the suspects apart narrows them. The first such is the reason."""
     why: Reason | None = None
+    working = [rank for rank in _not_waiting(ranks) if rank.heartbeat.device]
     # A device that is behind may be waiting in a send or a receive, which no group counts.
-    if (working := _device_not_waiting(ranks)) and all(rank.is_waiting for rank in _behind(ranks)):
+    if working and all(rank.is_waiting for rank in _behind(ranks)):
         ranks, why = working, "not_waiting" if len(working) < len(ranks) else None
     for clue, reason in _CLUES.items():
         suspects = clue(ranks)

@@ -10,11 +10,8 @@ from stepwatch.model.memory.tape import FULL, Tape, Tensor
 class SplitOps(Ops):
     def __init__(self, tape: Tape, numerics: Numerics, spec: JobSpec) -> None:
         super().__init__(tape, numerics)
-        self.tensor, self.context, self.expert = (
-            spec.tensor_parallel,
-            spec.context_parallel,
-            spec.expert_parallel,
-        )
+        self.tensor, self.context = spec.tensor_parallel, spec.context_parallel
+        self.expert = spec.expert_parallel
         self.by_sequence = spec.sequence_parallel and self.tensor > 1
         # The schedule holds a stage's output until that micro-batch's backward has ended.
         self.holds_logits = spec.pipeline_parallel > 1
