@@ -35,6 +35,8 @@ STEP = (
     Field("not_finite", "sum", "count"),  # steps with a loss that was NaN or infinite
 )
 
+# Of the last allocation that failed. The engine reads them from that record, and keeps them in no totals.
+OF_A_FAILURE = ("failed_request", "allocated_at_failure", "reserved_at_failure")
 MEMORY = (
     Field("allocated", "latest", "amount", "memory_allocated_bytes", "Tensor memory at the last report."),
     Field(
@@ -68,9 +70,7 @@ MEMORY = (
     ),
     Field("out_of_memory", "sum", "count", "out_of_memory_errors_total", "Allocations that failed."),
     Field("capacity", "latest", "amount"),
-    Field("failed_request", "latest", "amount"),  # these three are of the last allocation that failed
-    Field("allocated_at_failure", "latest", "amount"),
-    Field("reserved_at_failure", "latest", "amount"),
+    *(Field(name, "latest", "amount") for name in OF_A_FAILURE),
 )
 
 EFFICIENCY = (Field("memory", "latest", "number"), Field("parameter_update", "latest", "number"))

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from stepwatch.model.collectives import bus_factor
-from stepwatch.wire.fields import EFFICIENCY, MEMORY, STEP
+from stepwatch.wire.fields import EFFICIENCY, MEMORY, OF_A_FAILURE, STEP
 from stepwatch.wire.messages import Record
 
 _bus_factor = functools.lru_cache(maxsize=256)(bus_factor)
@@ -118,7 +118,7 @@ def _compile_table() -> Any:
     source = "def add(record, counts, peaks, latest):"
     for part, table in (("record", STEP), ("record.memory", MEMORY), ("record.efficiency", EFFICIENCY)):
         source += f"\n if part := {part}:"
-        for field in (field for field in table if field.name not in TOKEN_COUNTS):
+        for field in (field for field in table if field.name not in TOKEN_COUNTS + OF_A_FAILURE):
             key = f"{field.name}_efficiency" if table is EFFICIENCY else field.name
             source += f"\n  if (value := part.{field.name}) is not None:"
             source += "\n   " + _MERGES[field.merge].format(key=key)
