@@ -6,6 +6,8 @@ from tests.support.torch_jobs import forked
 from tests.support.trial import QUICK_VERDICTS, trial_under
 from tests.support.waiting import wait_for
 
+HANG_SECONDS = 12  # longer than a window, so that whatever else a hang could set off has its chance
+
 
 def start_scenario(trial, launcher, scenario, folder):
     return trial.start([*launcher, "-m", "tests.faults.train", scenario, folder], scenario)
@@ -33,5 +35,5 @@ def run_scenarios(scenarios, sizes=None):
         folder = trial.daemon.folder
         jobs = [start_scenario(trial, forked(size), name, folder) for name, size in sizes.items()]
         release(folder, jobs, sum(sizes.values()))
-        trial.watch(90)
+        trial.watch(90, HANG_SECONDS)
         yield trial.jobs

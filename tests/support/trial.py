@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import sys
 import tempfile
 import time
@@ -16,7 +17,6 @@ from tests.support.waiting import wait_for
 
 QUICK_VERDICTS = "{window_seconds: 10, hang_after_seconds: 4}"
 STOPS = ("stall", "hang", "rank_lost")
-WATCH_A_HANG_FOR_SECONDS = 12  # longer than a window, so that whatever else it could set off has its chance
 
 
 class Job:
@@ -35,13 +35,12 @@ class Job:
             self.moments.append(held)
         self.ranks = next((job["ranks"] for job in status["jobs"] if job["name"] == self.name), [])
 
-    @property
-    def is_over(self):
+    def is_over(self, hang_seconds):
         """Whether the daemon has seen it end, or has seen it hang for long enough."""
         if self.process.poll() is not None:
             return all(rank["idle_seconds"] is None for rank in self.ranks)
         stalls = [rank["idle_seconds"] for rank in self.ranks if rank["state"] == "stalled"]
-        return max(stalls, default=0) > WATCH_A_HANG_FOR_SECONDS
+        return max(stalls, default=0) > hang_seconds
 
     @property
     def output(self):
@@ -107,15 +106,15 @@ class Trial(contextlib.ExitStack):
         launcher = [sys.executable, "-m", "tests.support.forked_ranks", self.daemon.folder]
         return self.start([*launcher, json.dumps(commands)], **env)
 
-    def watch(self, timeout=240):
-        """Until every job is over."""
+    def watch(self, timeout=240, hang_seconds=math.inf):
+        """Until every job has ended, or has hung for that long."""
 
         def look():
             time.sleep(0.25)  # a finding stays for a quarter of the window, so none is missed
             status = status_of(self.daemon)
             for job in self.jobs.values():
                 job.note(status)
-            return all(job.is_over for job in self.jobs.values())
+            return all(job.is_over(hang_seconds) for job in self.jobs.values())
 
         wait_for(look, timeout, describe=self.story)
         for _ in range(6):  # the way that a job ended may raise a finding, a twentieth of the window later
