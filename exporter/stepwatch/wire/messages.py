@@ -260,8 +260,9 @@ class Bye(Struct, tag="bye"):
     def completed_by(self, later: "Bye") -> "Bye":
         """`later` is what was seen from outside."""
         error = self.error or ("SystemExit" if later.exit_code and not later.signal else None)
+        crashed = {"exit_code": None} if later.crash else {}  # as Python shut down
         seen = {key: value for key, value in structs.asdict(later).items() if value is not None}
-        return structs.replace(self, **{"error": error, "exit_unknown": None, **seen})
+        return structs.replace(self, **{"error": error, "exit_unknown": None, **crashed, **seen})
 
 
 Message = Hello | Step | Device | Heartbeat | Bye

@@ -24,6 +24,7 @@ _TRACING_MODES = [getattr(_mode_keys, name) for name in ("FAKE", "PROXY") if has
 no_torch_function = torch._C.DisableTorchFunction  # or the script's modes and subclasses would see our reads
 has_function_modes: Any = getattr(torch._C, "_is_torch_function_mode_enabled", lambda: True)
 _symbolic_trace = getattr(getattr(torch.fx, "_symbolic_trace", None), "__dict__", {})
+_FX_TRACING = "CURRENT_PATCHER" if "CURRENT_PATCHER" in _symbolic_trace else "_is_fx_tracing_flag"
 
 
 def is_tracing() -> bool:
@@ -31,7 +32,7 @@ def is_tracing() -> bool:
     return bool(
         _jit_trace()
         or (dispatch_modes() and any(map(torch._C._get_dispatch_mode, _TRACING_MODES)))
-        or _symbolic_trace.get("CURRENT_PATCHER")
+        or _symbolic_trace.get(_FX_TRACING)
     )
 
 

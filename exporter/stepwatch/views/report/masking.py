@@ -15,7 +15,7 @@ _NAME = (
     r"|(?:api|access|secret|private|account|license|auth|wandb|subscription|encryption)[ _-]?key(?:_?id)?"
     r"|(?<![a-z])(?:pwd|auth|sig)|[_-]pass|_key)"
 )
-_VALUE = r"""(?:\\?"[^"]*|'[^']*|[^\s"'&]+)"""
+_VALUE = r"""(?:\\"[^"]*|"(?:\\.|[^"\\])*|'(?:\\.|[^'\\])*|\([^)]*|[^\s"'&]+)"""
 # Each has the secret as its last group.
 _SECRETS = [
     re.compile(pattern, re.IGNORECASE | re.DOTALL)
@@ -24,10 +24,12 @@ _SECRETS = [
         r"(://[^\s/:@]*:)([^\s]+(?=@))",
         r"(://)([\w-]{16,}(?=@))",
         r"(hooks\.slack\.com/\w+/|/api/webhooks/)([\w/-]+)",
-        r"""((?:authorization|cookie)\\?["']?\s*[:=]\s*b?\\?["']?)([^"'\n]+)""",
+        r"""((?:authorization|cookie)\\?["']?\s*[:=,]\s*b?\\?["']?)([^"'\n]+)""",
         r"(\bbearer\s+)([\w.~+/=-]{8,})",
         r"""((?:\s-u|--user)[ =]["']?[^\s:]+:)([^\s"']+)""",
         rf"""({_NAME}\\?["']?\]?\s*[:=]\s*(?:b(?=["']))?)({_VALUE})""",
+        rf"""({_NAME}["'],\s*)(?=["'])((?!["']--){_VALUE})""",  # a pair
+        r"""([?&]key=|\bmysql\w*\s(?:[^\n]*\s)?-p)([^\s"'&]+)""",
         # A flag, in a command line or in a list of arguments.
         rf"""(--[\w-]*(?:{_NAME}|(?<=-)key)(?:["'],\s*|\s+))((?!--){_VALUE})""",
         rf"""({_NAME}\s+(?:is\s+)?["']?)((?=[^\s"']*\d)[^\s"']{{8,}})""",
@@ -68,7 +70,7 @@ def _masked_text(text: str) -> str:
 
 def _mask_last_group(found: re.Match[str]) -> str:
     secret = found.groups()[-1]
-    opening = secret[: len(secret) - len(secret.lstrip("\\\"'"))]
+    opening = secret[: len(secret) - len(secret[1:] if secret.startswith("(") else secret.lstrip("\\\"'"))]
     return found[0].removesuffix(secret) + opening + MASK
 
 
