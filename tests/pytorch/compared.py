@@ -277,7 +277,7 @@ def run(name, case, device):
         try:
             facts["result"] = case()
         except Exception as error:
-            facts["raised"] = repr(error)
+            facts["raised"] = type(error).__name__ if "TRAINER_PYTHON" in os.environ else repr(error)
     report(name=name, graphs=graphs, warned=[str(each.message) for each in warned], **facts)
 
 
