@@ -315,6 +315,7 @@ def nested_tensors():
 def traced_before_training():
     model = plain_model()
     make_fx(model)(batch()), torch.fx.symbolic_trace(model), torch.export.export(model, (batch(),))
+    torch.export.export(model, (batch(),), strict=True)
     train(torch.jit.trace(model, batch(), check_trace=False))
 
 

@@ -104,7 +104,9 @@ class ModelCalls:
         @functools.wraps(context.__call__)
         def wrap_and_watch(self: object, fn: Any) -> Any:
             compiled = wrap(self, fn)
-            return compiled if (watched := watch(compiled)) is None else watched
+            return (
+                compiled if (watched := watch(compiled, getattr(self, "export", False))) is None else watched
+            )
 
         context.__call__ = not_compiled(wrap_and_watch)
         self._reporter.heartbeat_keys.append(_compiler_status)
@@ -115,11 +117,14 @@ class ModelCalls:
         patch(self._reporter, handler, "run_start_callbacks", lambda *_: tracker.begin_compiling())
         patch(self._reporter, handler, "run_end_callbacks", lambda *_: tracker.end_compiling())
 
-    def _watch_compiled(self, compiled: Any) -> Function | None:
+    def _watch_compiled(self, compiled: Any, is_export: bool) -> Function | None:
         if type(compiled) is not types.FunctionType:
             return None
         function = getattr(compiled, "_torchdynamo_orig_callable", compiled)
-        watched: Any = around(self._reporter, compiled, functools.partial(self.enter_compiled, function))
+        enter: Function = functools.partial(self.enter_compiled, function)
+        watched: Any = around(
+            self._reporter, compiled, (lambda *_: self._tracker.unseen()) if is_export else enter
+        )
         # To the compiler and to `inspect`, this is the compiler's own wrapper and no further layer.
         watched.__wrapped__ = getattr(compiled, "__wrapped__", compiled)
         if hasattr(compiled, "_torchdynamo_wrapper_id"):
@@ -177,7 +182,10 @@ class ModelCalls:
         self._metadata.inventory.note_model(module)
         # Not a lambda: Python would discard a signal's exception that is raised inside the callback.
         forget = weakref.ref(module, functools.partial(self._weights.pop, key))
-        return self._weights.setdefault(key, (next(map(id, weights_of(module)), 0), forget))
+        is_export = stored(stored(module, "dynamo_ctx"), "export") is True  # its call only builds a graph
+        return self._weights.setdefault(
+            key, (0 if is_export else next(map(id, weights_of(module)), 0), forget)
+        )
 
 
 def _gpu_holding(tensor: Any) -> int | None:
