@@ -20,7 +20,7 @@ from stepwatch.client.session import Session
 from stepwatch.rehearsal.inside.allowance import Allowance
 from stepwatch.rehearsal.inside.flop import FlopCounter
 from stepwatch.rehearsal.inside.folder import Part
-from stepwatch.rehearsal.inside.peak import Stretch, alive_at_peak
+from stepwatch.rehearsal.inside.peak import Interval, alive_at_peak
 from stepwatch.rehearsal.inside.world import let_collectives_retire
 
 MOST_TRACED_EVENTS = 2_000_000
@@ -44,7 +44,7 @@ class Meter:
     def __init__(self, part: Part, allowance: Allowance) -> None:
         self._part, self._allowance = part, allowance
         self._reporter = _SilentReporter(lambda: "rehearsal")
-        self._stretches: list[Stretch] = []
+        self._intervals: list[Interval] = []
         self._steps: list[StepRecord] = []
         self._setup_peak = self._peak_reserved = 0
         self._device: int | None = None
@@ -92,8 +92,8 @@ class Meter:
     def _read_peaks(self) -> None:
         stats = self._stats()
         allocated = stats["allocated_bytes"]["all"]["peak"]
-        if self._stretches:
-            self._stretches[-1].peak_bytes = max(self._stretches[-1].peak_bytes, allocated)
+        if self._intervals:
+            self._intervals[-1].peak_bytes = max(self._intervals[-1].peak_bytes, allocated)
             self._peak_reserved = max(self._peak_reserved, stats["reserved_bytes"]["all"]["peak"])
         else:
             self._setup_peak = max(self._setup_peak, allocated)
@@ -104,11 +104,11 @@ class Meter:
         if self._measured is not None:
             return
         if (
-            phase not in (_OWN_PEAKS if self._stretches else _BEGINS_TRAINING)
+            phase not in (_OWN_PEAKS if self._intervals else _BEGINS_TRAINING)
             or not torch.cuda.is_initialized()
         ):
             return
-        if not self._stretches:
+        if not self._intervals:
             self._device = getattr(self._reporter.timeline.clock, "device", torch.cuda.current_device())
             self._part.progress("in step 1")
             if session := self._reporter.session:
@@ -117,9 +117,9 @@ class Meter:
         self._ask_for_stages()
         self._read_peaks()
         stack = current_stacks([thread := threading.get_ident()])[thread]
-        self._stretches.append(Stretch(phase or "", self._stats()["allocation"]["all"]["allocated"], stack))
+        self._intervals.append(Interval(phase or "", self._stats()["allocation"]["all"]["allocated"], stack))
         if phase == "optimizer":
-            self._stretches[-1].held = self._held()
+            self._intervals[-1].held = self._held()
         elif phase in ("backward", "graph"):
             self._stateful_in_backward = self._optimizers_with_state()
 
@@ -139,7 +139,7 @@ class Meter:
 
     def _ask_for_stages(self) -> None:
         """The other stages hold other layers, and all else is taken to be alike."""
-        if len(self._stretches) < 4 and (model := self._model()) is not None:
+        if len(self._intervals) < 4 and (model := self._model()) is not None:
             for rank in self._metadata.subject(model).groups.get("pipeline", ()):
                 self._part.folder.ask_for_rank(rank)
 
@@ -167,7 +167,7 @@ class Meter:
 
     def _end_step(self) -> None:
         steps = self._reporter.timeline.steps
-        if not self._stretches:
+        if not self._intervals:
             self._part.fail("the script makes its steps on the CPU, so it has no GPU memory to rehearse")
         if self._measured is not None:
             self._part.finish({**self._measured, "counted_flop": self._flop.total})
@@ -188,7 +188,7 @@ class Meter:
             self._part.finish(self._measured)
         ending = final_exit()
         has_failed = ending.is_known and not ending.is_clean
-        if self._stretches and self._reporter.timeline.steps and not has_failed:
+        if self._intervals and self._reporter.timeline.steps and not has_failed:
             self._part.assume(
                 f"the script ended after step {self._reporter.timeline.steps}, and a later one may need more"
             )
@@ -199,8 +199,8 @@ class Meter:
         self._read_peaks()
         self._reporter.timeline.collect()
         stats, session = self._stats(), self._reporter.session
-        self._stretches.append(
-            Stretch("optimizer", stats["allocation"]["all"]["allocated"], (), held=self._held())
+        self._intervals.append(
+            Interval("optimizer", stats["allocation"]["all"]["allocated"], (), held=self._held())
         )
         hello: dict[str, Any] = session.sender.identity if session else identify(None, None, None, None)
         description = hello.get("description") or {}
@@ -211,12 +211,12 @@ class Meter:
         logits = sizes[0] * sizes[1] * sizes[2] if all(sizes) else None
         trace = torch.cuda.memory._snapshot()["device_traces"][self._device]
         phases: dict[str, int] = {}
-        for stretch in self._stretches:
-            phases[stretch.phase] = max(phases.get(stretch.phase, 0), stretch.peak_bytes)
+        for interval in self._intervals:
+            phases[interval.phase] = max(phases.get(interval.phase, 0), interval.peak_bytes)
         sys.stdout.flush()
         return {
             **{key: hello.get(key) for key in ("rank", "world_size", "coordinates", "stage", "description")},
-            **alive_at_peak(trace, stats["allocation"]["all"]["allocated"], self._stretches, logits),
+            **alive_at_peak(trace, stats["allocation"]["all"]["allocated"], self._intervals, logits),
             "steps": self._reporter.timeline.steps,
             "last_step": self._steps[-1].to_wire() if self._steps else None,
             "phase_peak_bytes": phases,

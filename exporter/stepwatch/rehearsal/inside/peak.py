@@ -30,7 +30,7 @@ _BY_ORIGIN = (
 
 
 @dataclass
-class Stretch:
+class Interval:
     """A stay in one phase."""
 
     phase: str
@@ -47,23 +47,23 @@ class _Block(NamedTuple):
 
 
 def alive_at_peak(
-    trace: list[dict[str, Any]], allocations: int, stretches: list[Stretch], logits: int | None
+    trace: list[dict[str, Any]], allocations: int, intervals: list[Interval], logits: int | None
 ) -> dict[str, object]:
     """`allocations` counts all so far, as the trace may have lost its start."""
     # Of equal peaks the last, as only by then has an update shown what each block is for.
-    peak = max(reversed(stretches), key=lambda stretch: stretch.peak_bytes)
-    blocks, known = _replay(trace, allocations, stretches, peak)
-    starts = [stretch.first for stretch in stretches]
+    peak = max(reversed(intervals), key=lambda interval: interval.peak_bytes)
+    blocks, known = _replay(trace, allocations, intervals, peak)
+    starts = [interval.first for interval in intervals]
     components: Counter[str] = Counter()
     lines: Counter[tuple[Frame | None, str]] = Counter()
     for block in blocks:
         stack, place = _stack(block), bisect.bisect_right(starts, block.number) - 1
-        phase = stretches[place].phase if place >= 0 else None
+        phase = intervals[place].phase if place >= 0 else None
         component = known.get(block.number) or _component(block, stack, phase, logits)
         components[component] += block.size
         # A library's line says more than the script's one call of the model.
         line = innermost_caller(
-            stack or (stretches[place].stack if place >= 0 else ()), lambda frame: frame[0]
+            stack or (intervals[place].stack if place >= 0 else ()), lambda frame: frame[0]
         )
         lines[line, component] += block.size
     # A block is a little larger than what was asked for.
@@ -82,12 +82,12 @@ def alive_at_peak(
 
 
 def _replay(
-    trace: list[dict[str, Any]], allocations: int, stretches: list[Stretch], peak: Stretch
+    trace: list[dict[str, Any]], allocations: int, intervals: list[Interval], peak: Interval
 ) -> tuple[list[_Block], dict[int, str]]:
-    """The blocks at the highest moment of that stretch, and the components that are known by block."""
-    end = min((each.first for each in stretches if each.first > peak.first), default=allocations)
+    """The blocks at the highest moment of that interval, and the components that are known by block."""
+    end = min((each.first for each in intervals if each.first > peak.first), default=allocations)
     known: dict[int, str] = {}
-    coming = [stretch for stretch in reversed(stretches) if stretch.held]
+    coming = [interval for interval in reversed(intervals) if interval.held]
     moments = []
     for made, total, alive in _moments(trace, allocations):
         while coming and coming[-1].first <= made:

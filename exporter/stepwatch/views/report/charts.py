@@ -37,7 +37,7 @@ class Chart:
         return {shape.name: shape.style for shape in self.shapes}
 
 
-def spells(group: FindingGroup, axis: TimeAxis) -> list[tuple[float, float]]:
+def episodes(group: FindingGroup, axis: TimeAxis) -> list[tuple[float, float]]:
     """Where a cause held on any rank, as a left edge and a width."""
     joined: list[list[float]] = []
     for start, end in sorted({episode for finding in group.findings for episode in finding.episodes}):
