@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from types import ModuleType
 
-from stepwatch.client.exit import torchrun
+from stepwatch.client.exit import launcher
 from stepwatch.client.identity import is_disabled
 from stepwatch.client.import_hooks import when_imported
 from stepwatch.client.patches import apply_on_import
@@ -26,7 +26,7 @@ def instrument(job: str | None = None) -> None:
     if not _Switch.is_on and not is_disabled():
         _Switch.is_on = True
         watch_process()
-        apply_on_import("torchrun", torchrun.MODULE, torchrun.watch_launches)
+        apply_on_import("torchrun", launcher.TORCHRUN, launcher.watch_torchrun)
         when_imported("torch", _install)
 
 

@@ -7,6 +7,7 @@ import signal
 from collections.abc import Iterator
 from multiprocessing.process import BaseProcess
 
+from stepwatch.client.exit.launcher import host_monitor
 from stepwatch.demo.group import PARAMETERS, Group
 from stepwatch.runs.format import FOLDER_VARIABLE
 
@@ -21,6 +22,7 @@ def training_job(
     gradients = context.RawArray("f", size * PARAMETERS)
     group = Group(size, address, record_folder, context.Barrier(size), gradients, fault)
     ranks: list[BaseProcess] = []
+    host_monitor()
     try:
         with _ctrl_c_blocked():
             for number in range(size):

@@ -35,7 +35,7 @@ class Thread:
     def __init__(self, target: Callable[[], None]) -> None:
         self._target = target
         self._ident: int | None = None
-        self._pid = 0
+        self._pid, self._is_put_off = 0, False
         self._begun, self._running = threading.Lock(), threading.Lock()
         self._begun.acquire()
 
@@ -43,12 +43,21 @@ class Thread:
         apply("threads", hide_threads)
         self._running.acquire()
         self._pid = os.getpid()
-        self._ident = _thread.start_new_thread(self._run, ())
+        try:
+            self._ident = _thread.start_new_thread(self._run, ())
+        except RuntimeError as error:
+            if "shutdown" not in str(error):
+                raise
+            self._is_put_off = True  # Python 3.12 starts none from an exit handler, so `join` does its work
+            return
         with self._begun:  # until then, it would pass for one of the script's
             pass
 
     def join(self, seconds: float) -> bool:
         """Returns whether it has ended. A thread of the process that this one was forked from has."""
+        if self._is_put_off:
+            self._is_put_off = False
+            self._target()
         if self._pid != os.getpid() or self._ident in (None, threading.get_ident()):
             return True
         if has_ended := self._running.acquire(timeout=max(0.0, seconds)):

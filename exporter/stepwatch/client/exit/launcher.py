@@ -1,4 +1,4 @@
-"""Makes torchrun the monitor of its ranks where they have none: as process 1, or on another node."""
+"""Makes a launcher the monitor of its ranks where they have none: as process 1, or on another node."""
 
 from __future__ import annotations
 
@@ -15,23 +15,23 @@ from stepwatch.client.patches import apply
 from stepwatch.client.safety.faults import optional
 from stepwatch.client.safety.threads import Thread, stay_unlisted
 
-MODULE = "torch.distributed.elastic.multiprocessing.api"
+TORCHRUN = "torch.distributed.elastic.multiprocessing.api"
 LAST_SECONDS = 1.0  # for ranks that have just died, as a container ends with its first process
 
 
-def watch_launches(api: ModuleType) -> None:
+def watch_torchrun(api: ModuleType) -> None:
     """Only where the ranks are programs of their own. Those that are functions are the script's business."""
     start = api.SubprocessContext._start
 
     @functools.wraps(start)
     def start_ranks(*args: Any, **kwargs: Any) -> Any:
-        apply("torchrun", _host_monitor)
+        apply("torchrun", host_monitor)
         return start(*args, **kwargs)
 
     api.SubprocessContext._start = start_ranks
 
 
-def _host_monitor() -> None:
+def host_monitor() -> None:
     if (existing := monitor_link.dial(os.environ.get(monitor_link.MONITOR_VARIABLE))) is not None:
         existing.close()
         return
