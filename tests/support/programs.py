@@ -10,6 +10,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 STEPWATCH = str(Path(sys.executable).with_name("stepwatch"))
 # `make test-versions` trains with another Python. The daemon and the launcher stay with this one.
+# pytest-xdist would start its workers with it too, so those tests run in one process.
 sys.executable = os.environ.get("TRAINER_PYTHON", sys.executable)
 # Its command is process 1.
 CONTAINER = ["unshare", "--user", "--map-root-user", "--pid", "--fork", "--mount-proc", "--kill-child"]
