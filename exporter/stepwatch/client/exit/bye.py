@@ -38,21 +38,18 @@ def bye_keys(exit: Exit, handled_signal: str | None = None) -> dict[str, object]
 def place_of(error: BaseException, phase: str | None) -> dict[str, object]:
     text, stack = _text_of(error), stack_of_error(error.__traceback__)
     if _WORKER_DIED.match(text):  # that is raised wherever the rank happens to be
-        return {"phase": "data", "worker_crash": _worker_signal(text) or _worker_signal_before(error)}
+        return {"phase": "data", "worker_crash": _worker_signal(error)}
     if _FROM_A_WORKER.match(text):
         stack += printed_frames(text)
     # A GPU's error is met later, in any phase.
     return {"phase": None if text.startswith("CUDA error") else phase, "stack": stack_to_wire(stack)}
 
 
-def _worker_signal(text: str) -> str | None:
-    found = _WORKER_DIED.match(text)
-    return next((each.name for each in signal.Signals if found and signal.strsignal(each) == found[1]), None)
-
-
-def _worker_signal_before(error: BaseException) -> str | None:
+def _worker_signal(error: BaseException) -> str | None:
     """A fetch that the death breaks raises an error of its own, from the one that names the signal."""
-    return None if error.__cause__ is None else _worker_signal(_text_of(error.__cause__))
+    deaths = (_WORKER_DIED.match(_text_of(each)) for each in (error, error.__cause__) if each is not None)
+    names = {signal.strsignal(each): each.name for each in signal.Signals}
+    return next((names[found[1]] for found in deaths if found and found[1] in names), None)
 
 
 def _text_of(error: BaseException) -> str:

@@ -63,9 +63,10 @@ def watch_handlers() -> None:
 
 def watch_dropped_sigterm() -> None:
     """The kernel drops a signal for a container's first process, unless that has a handler."""
-    is_first = os.getpid() == 1 and threading.current_thread() is threading.main_thread()
+    if os.getpid() != 1 or threading.current_thread() is not threading.main_thread():
+        return
     masks = re.findall(r"^Sig(?:Ign|Cgt):\s*(\w+)", kernel_file("/proc/self/status"), re.MULTILINE)
-    if not is_first or any(int(mask, 16) >> (signal.SIGTERM - 1) & 1 for mask in masks):
+    if any(int(mask, 16) >> (signal.SIGTERM - 1) & 1 for mask in masks):
         return
     does_nothing = _watched(signal.SIGTERM, _signal.SIG_DFL, slice)
     _set_handler(signal.SIGTERM, does_nothing)

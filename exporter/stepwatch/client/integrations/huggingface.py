@@ -5,8 +5,6 @@ from __future__ import annotations
 import sys
 from functools import partial
 
-import torch
-
 from stepwatch.client.pytorch.description.subject import Subject, is_a
 from stepwatch.client.pytorch.hooks import Hooks
 from stepwatch.client.pytorch.stored import stored
@@ -20,7 +18,6 @@ _SAVING = (
     "accelerate.accelerator:Accelerator.save_model",
     "accelerate.accelerator:Accelerator.save_state",
 )
-_CASTS = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 def install(hooks: Hooks) -> None:
@@ -39,7 +36,7 @@ def install(hooks: Hooks) -> None:
 def casts(subject: Subject) -> list[object]:
     accelerate = sys.modules.get("accelerate.state")
     if accelerate and any(stored(module, "_original_forward") is not None for module in subject.modules):
-        return [_CASTS.get(accelerate.AcceleratorState._shared_state.get("_mixed_precision"))]
+        return [accelerate.AcceleratorState._shared_state.get("_mixed_precision")]
     return []
 
 

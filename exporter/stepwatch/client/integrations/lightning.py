@@ -5,14 +5,10 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-import torch
-
 from stepwatch.client.pytorch.description.subject import Subject
 from stepwatch.client.pytorch.hooks import Hooks
 from stepwatch.client.pytorch.patching import Function
 from stepwatch.client.pytorch.stored import stored
-
-_CASTS = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 
 
 def install(hooks: Hooks) -> None:
@@ -30,12 +26,12 @@ def install(hooks: Hooks) -> None:
         wrap(f"{package}.strategies.strategy:Strategy.training_step", enter_strategy)
 
 
-def casts(subject: Subject) -> list[object]:
+def casts(subject: Subject) -> list[Any]:
     settings = [getattr(module._trainer, "precision", "") for module in _modules(subject)]
     settings += [
         module._strategy.precision.precision for module in subject.find("lightning", "_FabricModule")
     ]
-    return list(map(_CASTS.get, settings))
+    return settings
 
 
 def paused_weights(subject: Subject) -> set[int]:

@@ -11,6 +11,11 @@ from stepwatch.client.pytorch.description.subject import Subject
 from stepwatch.client.pytorch.description.weights import all_weights, commonest_dtype
 
 _HALVES = {torch.bfloat16: "bf16", torch.float16: "fp16"}
+# A framework may give its own word for a cast, in place of the type.
+_SETTINGS = {
+    **dict.fromkeys(("bf16", "bf16-mixed"), torch.bfloat16),
+    **dict.fromkeys(("fp16", "16-mixed"), torch.float16),
+}
 
 
 def precision(subject: Subject) -> dict[str, object]:
@@ -32,4 +37,4 @@ def _casts(subject: Subject) -> Iterator[Any]:
     yield subject.autocast_dtype
     yield from (unit.mixed_precision.param_dtype for unit in subject.fsdp1_units)
     yield from (group.mp_policy.param_dtype for group in subject.fsdp2_groups)
-    yield from (dtype for casts in subject.ask("casts") for dtype in casts)
+    yield from (_SETTINGS.get(cast, cast) for casts in subject.ask("casts") for cast in casts)
