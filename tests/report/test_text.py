@@ -3,6 +3,7 @@ import sys
 
 import pytest
 
+from stepwatch.status.document import EndCause
 from stepwatch.views.report import comparison, text
 from tests.support.documents import UNMEASURED, finding, hostile_report, job, memory, rank, report
 from tests.support.reports import HOSTILE
@@ -39,10 +40,10 @@ def test_unknown_figures_are_left_out():
 
 
 def test_a_run_in_which_no_rank_reported_says_so():
-    empty = report(outcome="failed", exit_code=127)
+    empty = report(outcome="failed", cause=EndCause(kind="error", exit_code=127))
     for shown in (text.summary(empty), text.full(empty, 100)):
         assert "No rank reported" in shown
-        assert "exit code was 127" in shown
+        assert "The command failed with exit code 127" in shown
         assert "No findings" not in shown
 
 
@@ -64,26 +65,23 @@ def test_the_summary_stays_short(causes):
     [
         (
             "failed",
-            {"state": "lost", "error": "OSError", "error_message": "full\nmore"},
-            "failed: OSError: full\n",
+            {"kind": "error", "rank": 1, "error": "OSError", "error_message": "full\nmore"},
+            "Rank 1 failed: OSError: full\n",
         ),
-        ("failed", {"state": "lost", "error": "SystemExit", "exit_code": 3}, "failed with exit code 3"),
-        ("terminated", {"state": "terminated", "signal": "SIGTERM"}, "It was sent SIGTERM"),
-        ("lost", {"state": "lost"}, "Rank 1 stopped without a last word"),
+        ("failed", {"kind": "error", "error": "SystemExit", "exit_code": 3}, "failed with exit code 3"),
+        ("terminated", {"kind": "signal", "signal": "SIGTERM"}, "It was sent SIGTERM"),
+        (
+            "terminated",
+            {"kind": "stuck", "rank": 1, "signal": "SIGINT"},
+            "Rank 1 was stuck. Then the job was sent",
+        ),
+        ("lost", {"kind": "vanished", "rank": 1, "host": "a"}, "Rank 1 on a stopped without an exit message"),
     ],
 )
 def test_it_says_how_the_run_ended(outcome, keys, said):
-    ended = report(job(ranks=[rank(0), rank(1, **keys)]), outcome=outcome)
+    ended = report(job(), outcome=outcome, cause=EndCause(**keys))
     assert said in text.summary(ended)
     assert said in text.full(ended, 200)
-
-
-def test_the_rank_that_failed_first_is_named():
-    ranks = [rank(0, state="lost", error="DistError"), rank(1, state="lost", error="ValueError")]
-    found = [finding("rank_lost", 1), finding("rank_lost", 0, follows_another=True)]
-    assert "Rank 1 on node0 failed: ValueError" in text.summary(
-        report(job(ranks=ranks), findings=found, outcome="failed")
-    )
 
 
 def test_the_full_report_has_hosts_and_job_keys_and_fits_its_width():

@@ -6,10 +6,11 @@ from collections.abc import Callable
 
 from msgspec import structs
 
+from stepwatch.engine.ending import Ending
 from stepwatch.engine.refusals import Refusals
 from stepwatch.engine.state.description import take_description
 from stepwatch.engine.state.job import Job
-from stepwatch.engine.state.rank import Peer
+from stepwatch.engine.state.rank import Peer, Rank
 from stepwatch.engine.state.registry import Member, Registry
 from stepwatch.wire.lines import LineSplitter
 from stepwatch.wire.messages import Bye, Device, Heartbeat, Hello, Message, RefusedError, Step, decode
@@ -37,6 +38,7 @@ class Conversation:
         self._splitter = LineSplitter()
         self._member: Member | None = None
         self._unsure_bye: Bye | None = None  # until the exit status follows, or the connection closes
+        self._ended: tuple[Rank, Ending | None] | None = None  # its process may yet die of something else
         self._is_closed = False
         self._has_greeted = False  # with the last line
         self.backlog = b""  # whole lines, for the next call
@@ -93,7 +95,7 @@ class Conversation:
 
     def note_exit(self, bye: Bye) -> None:
         """What the operating system says of the sender. A plain exit may be a relay's, and tells nothing."""
-        if self._member and (self._unsure_bye or bye.signal or bye.crash):
+        if (self._member or self._ended) and (self._unsure_bye or bye.signal or bye.crash):
             self.apply(bye)
 
     def finish(self) -> None:
@@ -111,6 +113,10 @@ class Conversation:
             _forget_places(message)
         if isinstance(message, Hello):
             self._greet(message)
+        elif member is None and self._ended and _is_from_outside(message):
+            rank, ending = self._ended
+            if isinstance(message, Bye) and rank.own_ending is ending:
+                self._registry.amend_ending(rank, message)
         elif self._token is not None and member is None:
             raise RefusedError("unauthorized", "this address needs a hello with the token")
         elif isinstance(message, Device):
@@ -177,12 +183,18 @@ class Conversation:
     def _leave(self, bye: Bye | None) -> None:
         if self._member and self._member.rank.peer is self._peer:
             self._registry.leave(self._member, bye)
+            self._ended = self._member.rank, self._member.rank.own_ending
         self._member = self._unsure_bye = None
 
     def _note(self, refusal: RefusedError) -> None:
         member = self._member
         sender = f"job {member.job.name!r} rank {member.rank.number}" if member else self._peer.sender
         self._refusals.note(refusal, sender)
+
+
+def _is_from_outside(message: Message) -> bool:
+    """What a monitor says for a rank that has died."""
+    return isinstance(message, Bye) or (isinstance(message, Heartbeat) and bool(message.last))
 
 
 def _forget_places(message: Heartbeat | Bye) -> None:

@@ -111,6 +111,9 @@ class Engine:
     def lost_ranks(self) -> list[Rank]:
         return [rank for job in self._registry.jobs.values() for rank in job.ended if rank.status == "lost"]
 
+    def note_ended_by_scheduler(self, rank: Rank) -> None:
+        self._registry.amend_ending(rank, by_scheduler=True)
+
     def _expire(self, devices: DeviceSnapshot) -> None:
         now, summaries = self.clock.now(), self._summaries
 

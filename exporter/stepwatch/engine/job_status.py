@@ -24,6 +24,8 @@ def job_status(job: JobView) -> document.Job:
         name=job.name,
         owner={key: value for key, value in job.owner._asdict().items() if value},
         state=next((state for state in _WORST_STATE_FIRST if state in states), "configured"),
+        outcome=job.verdict.outcome if job.verdict else None,
+        cause=job.verdict.cause if job.verdict else None,
         world_size=job.world_size,
         description=_description(job),
         started=job.started,

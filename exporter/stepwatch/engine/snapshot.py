@@ -9,6 +9,7 @@ from stepwatch.engine.diagnosis.analysis.pace import Pace
 from stepwatch.engine.diagnosis.diagnoser import Diagnoser, RankDiagnosis
 from stepwatch.engine.diagnosis.finding import Finding
 from stepwatch.engine.diagnosis.partial import RankPart
+from stepwatch.engine.ending import Verdict
 from stepwatch.engine.scores import Efficiency, Rates, bus_bandwidths, efficiency_of, rates_of, run_rates
 from stepwatch.engine.state.job import Expectation, Job
 from stepwatch.engine.state.owner import Owner
@@ -76,6 +77,7 @@ class JobView:
     started: float | None
     ended: float | None
     duration_seconds: float | None
+    verdict: Verdict | None  # once it has ended
 
     @property
     def world_size(self) -> int | None:
@@ -150,7 +152,9 @@ def view_job(
     )
     start = min(starts, default=None)
     last = max(job.ranks.values(), key=lambda rank: rank.changed_at) if has_ended else None
+    stuck = (diagnoser.of(rank).ended_in_hang_of for rank in job.launch)
     return JobView(
+        verdict=job.verdict(next((each for each in stuck if each is not None), None)) if has_ended else None,
         name=job.name,
         owner=job.owner,
         expectation=job.expectation,
@@ -250,7 +254,9 @@ def _view_rank(
         host_memory_bytes=rank.host.latest.memory_bytes if rank.status == "running" else None,
         is_waiting=rank.is_waiting if is_running else None,
         is_stopped=rank.is_stopped,
-        peer_error_seconds=now - rank.changed_at if rank.status == "lost" and rank.may_echo_a_peer else None,
+        peer_error_seconds=now - end.at
+        if (end := rank.ending) and end.is_fault and end.may_be_echo
+        else None,
     )
 
 

@@ -21,9 +21,8 @@ def report_of(path: Path, config: Config | None = None) -> Report:
     least_standstill = min(config.stall_after_seconds / 2, config.hang_after_seconds)
     surveys = [survey(file, least_standstill) for file in folder.ranks]
     align_clocks(folder, surveys)
-    run = run_of(folder)
     if not surveys:
-        return Report(run=run, findings=[], jobs=[], history=[], problems=folder.problems)
+        return Report(run=run_of(folder), findings=[], jobs=[], history=[], problems=folder.problems)
     latest = latest_attempts(folder)
     # While its peers run, a rank on another machine that has fallen silent may be frozen rather than gone.
     peers_run = any(file.is_live for file in latest)
@@ -35,7 +34,7 @@ def report_of(path: Path, config: Config | None = None) -> Report:
         problems.append(
             f"Some lines were refused: {', '.join(f'{n:,} {why}' for why, n in refused.items())}."
         )
-    jobs = [job for job in status.jobs if job.ranks]
+    run, jobs = run_of(folder, status.findings), [job for job in status.jobs if job.ranks]
     return Report(run=run, findings=status.findings, jobs=jobs, history=histories(surveys), problems=problems)
 
 

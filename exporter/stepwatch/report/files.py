@@ -12,11 +12,12 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
+from stepwatch.engine.ending import ExitEvidence
 from stepwatch.runs import format
 from stepwatch.runs.processes import state_of
 from stepwatch.views.words import counted
 from stepwatch.wire import limits
-from stepwatch.wire.messages import Bye, Heartbeat, Hello, Message, RefusedError, Seconds, Text, decode
+from stepwatch.wire.messages import Bye, Heartbeat, Hello, Message, RefusedError, Seconds, Step, Text, decode
 
 MAX_FILES = 65536
 MAX_FILE_BYTES = 64_000_000
@@ -66,12 +67,15 @@ class RunFile:
     started: float  # moved, once clocks are aligned
     length: float = 0.0  # seconds up to its last line
     hello: Hello | None = None
-    bye: Bye | None = None
-    signal: str | None = None  # that its last heartbeat told of
+    evidence: ExitEvidence = field(default_factory=ExitEvidence)  # in seconds since the start
     is_live: bool = False
     is_stopped: bool = False
     may_be_frozen: bool = False  # silent, on a machine whose processes we cannot see
     bad_lines: int = 0
+
+    @property
+    def bye(self) -> Bye | None:
+        return self.evidence.bye
 
     @property
     def ended(self) -> float:
@@ -172,9 +176,11 @@ def _read_ends(file: RunFile) -> None:
     for at, message in file.messages():
         file.length = at
         if isinstance(message, Heartbeat) and not message.last:
-            file.signal = message.signal
-        if isinstance(message, Bye):
-            file.bye = file.bye.completed_by(message) if file.bye else message
+            file.evidence.hear(message, at)
+        elif isinstance(message, Step) and message.steps:
+            file.evidence.hear_step(at)
+        elif isinstance(message, Bye):
+            file.evidence.hear_bye(message)
     file.body = whole
 
 

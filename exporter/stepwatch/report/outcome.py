@@ -1,21 +1,25 @@
 """When a run began and ended, and how, from the ends of its files."""
 
-import time
+from collections.abc import Sequence
+from dataclasses import replace
 
-from stepwatch.engine.state.byes import may_echo_a_peer
+from stepwatch.engine.causes import CAUSES
+from stepwatch.engine.ending import Ending, Verdict, ending_of, verdict_of
 from stepwatch.report.files import RunFile, RunFolder
-from stepwatch.status.report import Outcome, Run
-from stepwatch.wire.limits import ENDED_BY_RAY
+from stepwatch.status.document import Finding
+from stepwatch.status.report import Run
 
 
-def run_of(folder: RunFolder) -> Run:
+def run_of(folder: RunFolder, findings: Sequence[Finding] = ()) -> Run:
+    """With the run's `findings`, its cause may be the rank that it stood still for."""
     files = folder.ranks + folder.commands
     ranks = latest_attempts(folder)
-    started, outcome = min(file.started for file in files), _outcome(ranks, folder.commands)
+    commands = _latest_commands(folder.commands, ranks)
+    started, (outcome, cause, _) = min(file.started for file in files), verdict_on(ranks, commands, findings)
     live = [file.ended + file.age for file in files if file.is_live and outcome == "running"]
-    until = max([*live, *(file.ended for file in files)]) if folder.ranks or not live else time.time()
+    until = max([*live, *(file.ended for file in files)])
     names = [file.hello.job for file in ranks if file.hello] + [file.header.job for file in folder.commands]
-    codes = [file.bye.exit_code for file in _latest_commands(folder.commands, ranks) if file.bye]
+    codes = [file.bye.exit_code for file in commands if file.bye]
     return Run(
         id=folder.path.name,
         folder=str(folder.path),
@@ -24,6 +28,7 @@ def run_of(folder: RunFolder) -> Run:
         ended=None if outcome == "running" else until,
         duration_seconds=max(0.0, until - started),
         outcome=outcome,
+        cause=cause,
         exit_code=max((code for code in codes if code is not None), default=None),
         ranks=len(ranks),
     )
@@ -41,25 +46,14 @@ def latest_attempts(folder: RunFolder) -> list[RunFile]:
     return list(latest.values())
 
 
-def _outcome(ranks: list[RunFile], commands: list[RunFile]) -> Outcome:
-    """The first rank that did not complete decides, since its peers' ends follow from it."""
-    commands = _latest_commands(commands, ranks)
-    by_command = {_ending(file) for file in commands if file.bye}
+def verdict_on(ranks: list[RunFile], commands: list[RunFile], findings: Sequence[Finding] = ()) -> Verdict:
+    """Of one launch's files."""
+    ended_commands = [_ending(file) for file in commands if file.bye]
     # Once one node's command has ended and no rank runs, the others are only cleaning up.
-    if any(file.is_live for file in ranks + ([] if by_command else commands)):
-        return "running"
-    troubled = [file for file in ranks if _ending(file) not in ("completed", "unknown")]
-    if by_command:  # Ray kills workers that did well, too, so its driver knows best
-        troubled = [file for file in troubled if not file.bye or file.bye.signal != ENDED_BY_RAY]
-    if not troubled:
-        endings = by_command or set(map(_ending, ranks))
-        worst_first: tuple[Outcome, ...] = ("terminated", "failed", "lost", "unknown", "completed")
-        return next((each for each in worst_first if each in endings), "lost")
-    first = _ending(min(troubled, key=lambda file: file.ended))
-    if first == "lost" and "terminated" in by_command:
-        # A launcher that is told to stop kills the ranks that do not.
-        return "terminated"
-    return first
+    if any(file.is_live for file in ranks + ([] if ended_commands else commands)):
+        return Verdict("running", None, [])
+    endings = [_ending(file) for file in ranks]
+    return verdict_of(endings, ended_commands, _stuck_rank(endings, findings))
 
 
 def _latest_commands(commands: list[RunFile], ranks: list[RunFile]) -> list[RunFile]:
@@ -68,13 +62,20 @@ def _latest_commands(commands: list[RunFile], ranks: list[RunFile]) -> list[RunF
     return [file for file in commands if not file.bye or file.ended >= began]
 
 
-def _ending(file: RunFile) -> Outcome:
-    if file.signal and (file.bye is None or may_echo_a_peer(file.bye, was_waiting=False)):
-        return "terminated"
-    if file.bye is None or file.bye.crash:
-        return "lost"
-    if file.bye.signal:
-        return "terminated"
-    if file.bye.error or file.bye.exit_code:
-        return "failed"
-    return "unknown" if file.bye.exit_unknown else "completed"
+def _ending(file: RunFile) -> Ending:
+    rank, host = (file.hello.rank, file.hello.host) if file.hello else (None, None)
+    moved_at = file.started + file.evidence.moved_at
+    evidence = replace(file.evidence, rank=rank, host=host, began_at=file.started, moved_at=moved_at)
+    return ending_of(evidence, file.ended)
+
+
+def _stuck_rank(endings: list[Ending], findings: Sequence[Finding]) -> int | None:
+    """That of a stop from which the ranks never went on."""
+    if not (broken := [each for each in endings if each.outcome != "completed"]):
+        return None
+    since, until = min(each.moved_at for each in broken), max(each.at for each in broken)
+    stops = (each for each in findings if CAUSES[each.cause].is_stop)
+    return next(
+        (each.rank for each in stops if any(start <= until and end > since for start, end in each.episodes)),
+        None,
+    )

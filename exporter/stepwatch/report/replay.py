@@ -47,7 +47,7 @@ class _Player:
         message = self.next[1]
         if message is None or (isinstance(message, Bye) and not message.exit_unknown):
             if message:
-                self._conversation.apply(message)
+                self._conversation.apply(self.file.bye or message)  # with what was seen after it
             self._conversation.close()
             self.next, self.is_greeted = None, False
             return

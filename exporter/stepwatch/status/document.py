@@ -1,11 +1,26 @@
 """The body of `/api/v1/status`. Keys are only ever added. None, or a missing key in a mapping, is unknown."""
 
+from typing import Literal
+
 from msgspec import Struct
 
 from stepwatch.status.health import NodeHealth
 from stepwatch.wire.messages import DeviceProgress, Frame
 
 PATH = "/api/v1/status"
+Outcome = Literal["running", "completed", "failed", "terminated", "lost", "unknown"]
+
+
+class EndCause(Struct, frozen=True, kw_only=True):
+    """Why a run did not complete. The error and the signal are the first that tell of it, on any rank."""
+
+    kind: Literal["error", "crash", "vanished", "stuck", "left", "peer", "signal"]
+    rank: int | None = None  # that caused it. None for the command, or if that is not known.
+    host: str | None = None
+    error: str | None = None
+    error_message: str | None = None
+    exit_code: int | None = None
+    signal: str | None = None
 
 
 class StackGroup(Struct, frozen=True):
@@ -103,6 +118,8 @@ class Job(Struct, frozen=True, kw_only=True):
     name: str
     owner: dict[str, str]  # under a scheduler: slurm_job, user, account, namespace and workload
     state: str
+    outcome: Outcome | None = None  # once no rank is connected
+    cause: EndCause | None = None
     world_size: int | None
     description: dict[str, str | int | float | bool | None]  # every job key, resolved
     started: float | None  # Unix time

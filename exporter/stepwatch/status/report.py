@@ -1,12 +1,8 @@
 """The body of `stepwatch report --json`. Keys are only ever added, None is unknown, and times are Unix."""
 
-from typing import Literal
-
 from msgspec import Struct
 
-from stepwatch.status.document import Finding, Job
-
-Outcome = Literal["running", "completed", "failed", "terminated", "lost", "unknown"]
+from stepwatch.status.document import EndCause, Finding, Job, Outcome
 
 
 class Run(Struct, frozen=True, kw_only=True):
@@ -19,6 +15,7 @@ class Run(Struct, frozen=True, kw_only=True):
     ended: float | None  # None while it runs
     duration_seconds: float
     outcome: Outcome
+    cause: EndCause | None = None
     exit_code: int | None  # the command's
     ranks: int  # that have recorded
 

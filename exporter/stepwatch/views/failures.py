@@ -2,14 +2,14 @@
 
 from typing import TYPE_CHECKING
 
-from stepwatch.status.document import Job, Rank
+from stepwatch.status.document import EndCause, Job, Rank
 from stepwatch.status.report import Report
 from stepwatch.views import words
 from stepwatch.views.jobs import has_failed
 from stepwatch.wire.messages import Bye
 
 if TYPE_CHECKING:  # `stepwatch status` does without the engine
-    from stepwatch.engine.diagnosis.rules.lost import Ending
+    from stepwatch.engine.ending import Ending
 
 MAX_FAILURES = 4
 MAX_ERROR_LENGTH = 160
@@ -19,7 +19,7 @@ def how(ending: "Ending") -> str:
     bye = ending.bye
     if bye.crash:
         return "The kernel's OOM killer killed it" if bye.oom_kills else f"It was killed by {bye.crash}"
-    if not ending.told_of_error:
+    if not ending.has_error:
         return "Its connection closed with no goodbye"
     if bye.exit_code and bye.error in (None, "SystemExit"):
         return f"It exited with code {bye.exit_code}"
@@ -39,21 +39,21 @@ def advice(ending: "Ending") -> str:
     bye = ending.bye
     if bye.oom_kills:
         return "Give the job more host memory, or use fewer loader workers and a smaller prefetch_factor."
-    if not ending.told_of_error:
+    if not ending.has_error:
         return "A SIGKILL or os._exit ended it: look in the scheduler's log and the kernel's."
-    if ending.had_cuda_error:
+    if ending.fault == "cuda":
         return (
             "Look in dmesg for an XID. CUDA reports errors late, so run it again with "
             "CUDA_LAUNCH_BLOCKING=1 to find the kernel."
         )
-    if ending.had_bus_error:
+    if ending.fault == "bus":
         return "A full /dev/shm causes that: make it larger, or use fewer loader workers."
     if bye.crash and not bye.stack:
         return "Read the end of its log. With PYTHONFAULTHANDLER=1, Python prints the line of a crash there."
     return "Start at that line, and read the end of its log." if bye.stack else "Read the end of its log."
 
 
-def _of_rank(rank: Rank) -> str:
+def _of_rank(rank: Rank | EndCause) -> str:
     """In one line. Its finding has all of the message."""
     if rank.signal:
         return f"was killed by {rank.signal}"
@@ -75,29 +75,27 @@ def of_job(job: Job) -> list[str]:
 
 
 def of_run(report: Report) -> str:
-    """The error or the signal that ended the run. Empty if none did."""
+    """What ended the run. Empty if it completed."""
     run = report.run
-    ranks = [rank for job in report.jobs for rank in job.ranks]
-    if run.outcome == "failed" and (failed := _first_to_fail(report)):
-        return f"Rank {failed.rank}{on_host(failed.host)} {_of_rank(failed)}"
-    if run.outcome == "terminated" and (signals := {str(rank.signal) for rank in ranks if rank.signal}):
-        return f"It was sent {' and '.join(sorted(signals))}."
-    if run.outcome == "lost" and (killed := _first_to_fail(report)) and killed.signal:
-        return f"Rank {killed.rank}{on_host(killed.host)} {_of_rank(killed)}."
-    if run.outcome == "lost" and (lost := [rank.rank for rank in ranks if rank.state == "lost"]):
-        who = words.rank_list(lost).capitalize()
-        return f"{who} stopped without a last word, as after SIGKILL or the loss of a node."
     if run.outcome == "unknown":
         return "Its exit status is not known."
-    if run.outcome != "completed" and run.exit_code:
-        return f"The command's exit code was {run.exit_code}."
-    return ""
+    return of_cause(run.cause, run.outcome) if run.cause else ""
 
 
-def _first_to_fail(report: Report) -> Rank | None:
-    followers = {(finding.job, finding.rank) for finding in report.findings if finding.follows_another}
-    failed = [(job.name, rank) for job in report.jobs for rank in job.ranks if has_failed(rank)]
-    return min(failed, key=lambda pair: (pair[0], pair[1].rank) in followers)[1] if failed else None
+def of_cause(cause: EndCause, outcome: str) -> str:
+    who = "The command" if cause.rank is None else f"Rank {cause.rank}{on_host(cause.host)}"
+    if outcome == "terminated":
+        then = f"was sent {cause.signal}." if cause.signal else "was ended by its scheduler."
+    elif cause.error or cause.error_message or cause.exit_code or cause.signal:
+        then = _of_rank(cause) + "." * bool(cause.signal)
+    else:
+        then = "stopped without an exit message, as after SIGKILL or the loss of a node."
+    return {
+        "signal": f"It {then}",
+        "stuck": f"{who} was stuck. Then the job {then}",
+        "left": f"{who} exited while its peers still needed it. Then the job {then}",
+        "peer": f"A peer went away or did not answer, and no record tells which. The job {then}",
+    }.get(cause.kind, f"{who} {then}")
 
 
 def on_host(host: str | None) -> str:

@@ -80,7 +80,9 @@ def scores_line(job: Job) -> str:
 
 
 def state(job: Job) -> str:
-    return "failed" if job.state == "lost" and any(map(has_failed, job.ranks)) else job.state
+    if job.state != "lost":
+        return job.state
+    return job.outcome or ("failed" if any(map(has_failed, job.ranks)) else "lost")
 
 
 def size(job: Job) -> str:

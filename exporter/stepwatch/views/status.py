@@ -13,18 +13,18 @@ from stepwatch.version import __version__
 from stepwatch.views.causes import told
 from stepwatch.views.node_health import node_health
 
-KILLING_SECONDS = 60.0  # a stop that ended earlier than this before a loss was not its reason
-
 
 def status_of(snapshot: Snapshot) -> document.Status:
     jobs = {job.name: job_status(job) for job in snapshot.jobs}
-    findings = [_finding(job.name, *each) for job in snapshot.jobs for each in job.findings]
+    told_of = {job.name: job.findings for job in snapshot.jobs}
     for summary in snapshot.summaries:
         if summary.job.name not in jobs or not jobs[summary.job.name].ranks:
             jobs[summary.job.name] = summary.job
-            findings += [_finding(summary.job.name, *each) for each in summary.findings]
+            told_of[summary.job.name] = list(summary.findings)
+    findings = [_finding(name, *each) for name, own in told_of.items() for each in own]
+    ended_for_a_stop = {name for name, own in told_of.items() if any(f.is_after_stop for _, f in own)}
     return document.Status(
-        findings=_by_urgency(findings),
+        findings=_by_urgency(findings, ended_for_a_stop),
         jobs=sorted(jobs.values(), key=_standing),
         gpus=[_gpu(gpu, snapshot.devices) for gpu in snapshot.devices.gpus],
         daemon=document.Daemon(
@@ -61,17 +61,12 @@ def _finding(job: str, rank: int, finding: Finding) -> document.Finding:
     )
 
 
-def _by_urgency(findings: list[document.Finding]) -> list[document.Finding]:
-    """Jobs in trouble now come first. A hang stays before the loss of the ranks that were killed for it."""
-    troubled_since: dict[str, float] = {}
-    for each in findings:
-        if each.active:
-            troubled_since[each.job] = max(troubled_since.get(each.job, -math.inf), each.started)
+def _by_urgency(findings: list[document.Finding], ended_for_a_stop: set[str]) -> list[document.Finding]:
+    """Jobs in trouble now come first. A stop comes before a loss only if the job was ended for it."""
+    troubled = {finding.job for finding in findings if finding.active} & ended_for_a_stop
 
     def leads(finding: document.Finding) -> bool:
-        if finding.active or not CAUSES[finding.cause].is_stop:
-            return finding.active
-        return (finding.ended or 0.0) + KILLING_SECONDS >= troubled_since.get(finding.job, math.inf)
+        return finding.active or (CAUSES[finding.cause].is_stop and finding.job in troubled)
 
     return sorted(
         findings,
@@ -79,6 +74,7 @@ def _by_urgency(findings: list[document.Finding]) -> list[document.Finding]:
             not leads(f),
             not CAUSES[f.cause].is_urgent,
             f.job,
+            CAUSES[f.cause].is_stop and f.job not in ended_for_a_stop,
             CAUSES[f.cause].becomes or f.cause,
             f.follows_another,
             f.rank,

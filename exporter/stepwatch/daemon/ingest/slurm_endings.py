@@ -45,21 +45,22 @@ async def follow_slurm_endings(engine: Engine) -> None:
                 due.setdefault(str(rank.hello.slurm_job), {})[rank] = inquiry
         if due:
             job = min(due, key=lambda job: min(inquiry.due for inquiry in due[job].values()))
-            _apply(await _state_of(job), due[job])
+            _apply(engine, await _state_of(job), due[job])
 
 
 def _may_be_slurms_doing(rank: Rank) -> bool:
-    is_unexplained = not rank.told_of_error or (rank.may_echo_a_peer and not rank.has_timed_out)
+    end = rank.ending
+    is_unexplained = end is not None and (not end.has_error or (end.may_be_echo and not end.has_timed_out))
     return is_unexplained and _JOB_ID.fullmatch(rank.hello.slurm_job or "") is not None
 
 
-def _apply(state: str | None, asked: dict[Rank, _Inquiry]) -> None:
+def _apply(engine: Engine, state: str | None, asked: dict[Rank, _Inquiry]) -> None:
     for rank, inquiry in asked.items():
         inquiry.due = time.monotonic() + 2**inquiry.questions
         # COMPLETING hides why the job ends.
         inquiry.questions = inquiry.questions + 1 if state == "COMPLETING" else MAX_QUESTIONS
         if state and ENDED_BY_SLURM.fullmatch(state) and rank.changed_at == inquiry.ended_at:
-            rank.status = "terminated"
+            engine.note_ended_by_scheduler(rank)
 
 
 async def _state_of(job: str) -> str | None:

@@ -115,6 +115,7 @@ class Diagnoser:
             self._attempt("accounts", job.settle, rank, gpus.get(rank.gpu or ""))
 
     def judge_if_ended(self, job: Job) -> None:
+        job.weigh_endings()
         if job.is_live or not job.unjudged:
             return
         ranks = sorted(job.unjudged, key=lambda rank: rank.number)

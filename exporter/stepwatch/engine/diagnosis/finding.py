@@ -37,6 +37,7 @@ class Finding:
     is_active: bool = True
     episodes: tuple[tuple[float, float], ...] = ()  # Unix times
     is_follower: bool = False  # another rank's finding of this cause explains it
+    is_after_stop: bool = False  # the job was ended for standing still
     is_certain: bool = False  # so it need not last before it shows
     is_in_turn: bool = False  # it holds up one rank after another
     is_provisional: bool = False  # the rank may yet reconnect, so a job's end does not prove it

@@ -3,10 +3,10 @@
 import bisect
 import functools
 import logging
-import math
 from dataclasses import dataclass, replace
 
 from stepwatch.devices.reading import GpuReading
+from stepwatch.engine.ending import Verdict, verdict_of
 from stepwatch.engine.state.budget import JOB_BYTES
 from stepwatch.engine.state.description import MODEL_KEY, Description, decoded
 from stepwatch.engine.state.owner import Owner
@@ -84,7 +84,8 @@ class Job:
         self.unjudged: set[Rank] = set()  # connected since the job last ended
         self.endings = 0
         self.is_summarised = False
-        self.terminated_at = -math.inf  # when a signal from outside last ended a rank
+        self.last_ended: Rank | None = None  # until the endings have been weighed again
+        self.launch: set[Rank] = set()  # the ranks that were last weighed
         self.charged_bytes = 0
         self.user: int | None = None
         self.founder = ""  # the sender in whose quota it counts
@@ -112,9 +113,24 @@ class Job:
     def is_changed_by(self, description: Description) -> bool:
         return not description.items() <= self._described.items()
 
+    def weigh_endings(self) -> None:
+        """Not at each rank's end, which would take quadratic time, but before anything reads them."""
+        last, self.last_ended = self.last_ended, None
+        if last is None:
+            return
+        self.launch = {rank for rank in self.ranks.values() if rank.ran_beside(last)}
+        endings = {rank: rank.own_ending for rank in self.launch if rank.own_ending}
+        for rank, ending in zip(endings, verdict_of(list(endings.values())).endings, strict=True):
+            rank.ending = ending
+
+    def verdict(self, stuck: int | None) -> Verdict:
+        ranks = sorted(self.launch, key=lambda rank: rank.number)
+        return verdict_of([rank.ending for rank in ranks if rank.ending], stuck=stuck)
+
     def remove(self, rank: Rank) -> None:
         del self.ranks[rank.number]
         self.ended.discard(rank)
+        self.launch.discard(rank)
         self.unjudged.discard(rank)
 
     def predict(self) -> None:

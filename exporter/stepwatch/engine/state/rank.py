@@ -9,7 +9,8 @@ from typing import Literal, NamedTuple
 from msgspec import structs
 
 from stepwatch.devices.reading import GpuReading, MigSlice
-from stepwatch.engine.state import budget, byes
+from stepwatch.engine.ending import ENDING_SECONDS, Ending, ExitEvidence, ending_of
+from stepwatch.engine.state import budget
 from stepwatch.engine.state.checkpoints import Checkpoints
 from stepwatch.engine.state.host import HostUse
 from stepwatch.engine.state.learning import Learning
@@ -20,16 +21,15 @@ from stepwatch.engine.state.step_totals import BETWEEN_STEPS, NOT_LEARNING_SECON
 from stepwatch.engine.state.time_by_line import TimeByLine
 from stepwatch.engine.state.time_ledger import TimeLedger
 from stepwatch.engine.state.window import MAX_SLICES, MIN_SLICES, Window
-from stepwatch.wire.limits import GRACE_SECONDS, STANDSTILL_SECONDS, WARM_UP_STEPS
+from stepwatch.wire.limits import WARM_UP_STEPS
 from stepwatch.wire.messages import Bye, Heartbeat, Hello, Memory, Record, RefusedError, Step
 
 Status = Literal["running", "finished", "terminated", "lost"]
 Pause = Literal["idle", "suspended"]
 _PAUSES: dict[str | None, Pause] = {"idle": "idle", "suspended": "suspended"}
 STEPS_IN_FLIGHT = 3  # that may arrive after the report of an error, though they came before it
-ENDING_SECONDS = 10.0  # that a rank may take to end, after the error that broke its wait
-KILL_LAG_SECONDS = 5.0  # by which the news of a SIGKILL may trail the SIGTERMs that it led to
-ECHO_SECONDS = 30.0  # in which a peer's connection error is put down to a termination
+_STATUSES: dict[str, Status] = {"completed": "finished", "unknown": "finished", "terminated": "terminated"}
+_NO_BYE = Bye()
 _BARE_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 
 
@@ -73,9 +73,8 @@ class Rank:
         self.number = hello.rank
         self.hello = hello
         self.peer: Peer | None = None
-        self.status: Status = "running"
-        self.bye = Bye()  # what it said as it ended, if anything, and only what may be shown
-        self._error_text: str | None = None  # it may hold a secret, so others learn only what kind it is
+        self.own_ending: Ending | None = None
+        self.ending: Ending | None = None  # as it reads beside those of its peers
         self.changed_at, self.changed_timestamp = now, timestamp
         self.last_step_timestamp: float | None = None
         self.is_folded = False
@@ -100,8 +99,7 @@ class Rank:
         self.window = Window(self._names, self._affordable_slices)
         self.checkpoints = Checkpoints()
         self.heartbeat = Heartbeat()
-        self.stood_still: Heartbeat | None = None  # the last that did, since its last step
-        self._stood_still_at = -math.inf
+        self.evidence = ExitEvidence(hello.rank, hello.host, now)
         self.lines = TimeByLine()
         self.learning, self.host = Learning(), HostUse()
         self.step_number: int | None = None
@@ -124,30 +122,17 @@ class Rank:
         return StepTotals.of((self.earlier_steady, self.attempt.without(self.warm_up)))
 
     @property
-    def told_of_error(self) -> bool:
-        return bool(self.bye.error or self._error_text or self.bye.exit_code or self.bye.crash)
+    def status(self) -> Status:
+        return _STATUSES.get(self.ending.outcome, "lost") if self.ending else "running"
 
     @property
-    def _whole_bye(self) -> Bye:
-        return structs.replace(self.bye, error_message=self._error_text)
+    def bye(self) -> Bye:
+        """What it said as it ended, if anything, and only what may be shown."""
+        return self.ending.bye if self.ending else _NO_BYE
 
     @property
-    def had_cuda_error(self) -> bool:
-        return byes.is_cuda_error(self._whole_bye)
-
-    @property
-    def had_bus_error(self) -> bool:
-        return byes.is_bus_error(self._whole_bye)
-
-    @property
-    def may_echo_a_peer(self) -> bool:
-        """Whether its error is one that a peer's end would cause."""
-        return byes.may_echo_a_peer(self._whole_bye, bool(self.stood_still and self.stood_still.waiting))
-
-    @property
-    def has_timed_out(self) -> bool:
-        """Whether it ended because its wait for other ranks lasted too long."""
-        return bool(byes.may_be_timeout(self._whole_bye) and self.stood_still and self.may_echo_a_peer)
+    def stood_still(self) -> Heartbeat | None:
+        return self.evidence.stood_still
 
     @property
     def phase(self) -> str | None:
@@ -175,7 +160,8 @@ class Rank:
         size = budget.RANK_BYTES + budget.RANK_SERIES * budget.series_bytes(names.job) + self._heartbeat_bytes
         size += names.bytes + budget.TOTALS_A_RANK * names.totals_bytes
         labels = hello.gpu, hello.host, hello.pod, hello.namespace, hello.launch, hello.run, hello.gpu_model
-        size += budget.SCRAPE_COPIES * sum(map(budget.text_bytes, (*labels, self._error_text)))
+        error_text = (self.evidence.bye or _NO_BYE).error_message
+        size += budget.SCRAPE_COPIES * sum(map(budget.text_bytes, (*labels, error_text)))
         size += budget.stack_bytes(self.bye.stack) + budget.groups_bytes(self.bye.groups) + self._lines_bytes
         return size if self.is_folded else size + budget.UNFOLDED_BYTES + MIN_SLICES * names.slice_bytes
 
@@ -228,7 +214,8 @@ class Rank:
         elif self.status != "running":
             self.moved_at = now
         totals, hello.totals, hello.token = hello.totals, None, None
-        self.hello, self.status, self.bye, self._error_text = hello, "running", Bye(), None
+        self.hello, self.ending, self.own_ending = hello, None, None
+        self.evidence.bye, self.evidence.is_ended_by_scheduler = None, False
         self.changed_at, self.changed_timestamp = now, timestamp
         return None if totals is None else self._take_totals(totals, fits)
 
@@ -236,6 +223,12 @@ class Rank:
         if hello.run or self.hello.run:
             return hello.run != self.hello.run
         return hello.launch != self.hello.launch
+
+    def ran_beside(self, other: "Rank") -> bool:
+        """False for one that had ended before a restart, which left it out."""
+        if self.alive_until(math.inf) >= other.began_at:
+            return True
+        return self.hello.world_size == other.hello.world_size and not self.is_other_launch(other.hello)
 
     def take_out_suspension(self, step: Step, now: float) -> bool:
         """A record that holds a suspension keeps only its counts: its times tell nothing of the job."""
@@ -275,7 +268,7 @@ class Rank:
         self.moved_at = self.reported_at = now
         if step.steps:
             self.step_number, self.stepped_at, self.last_step_timestamp = step.step, now, timestamp
-            self.stood_still = None
+            self.evidence.hear_step(now)
             if self.may_be_new_run:
                 self._decide_run()
         if step.phases and step.phases.get("checkpoint"):
@@ -298,23 +291,12 @@ class Rank:
         if heartbeat.profile:
             self.lines.add(heartbeat.profile, window_seconds / 2)
             heartbeat.profile = None
-        if (heartbeat.still_seconds or 0) > STANDSTILL_SECONDS and not self._is_ending(heartbeat, now):
-            self.stood_still, self._stood_still_at = heartbeat, now
+        self.evidence.hear(heartbeat, now)
         self.heartbeat, self.heartbeat_at = heartbeat, now
         self.set_pause(_PAUSES.get(heartbeat.phase), now)
         if heartbeat.still_seconds is not None:  # it may reach back to before this daemon started
             self.moved_at = max(now - heartbeat.still_seconds, self.reported_at or -math.inf, self.resumed_at)
         return refusal
-
-    def _is_ending(self, heartbeat: Heartbeat, now: float) -> bool:
-        """After a timeout, a rank's exit handlers may stand still too. That must not hide the wait."""
-        before = self.stood_still
-        return bool(
-            before
-            and before.waiting
-            and not heartbeat.waiting
-            and now - self._stood_still_at < ENDING_SECONDS
-        )
 
     def _make_room_for(self, heartbeat: Heartbeat, fits: Fits) -> RefusedError | None:
         before = self._heartbeat_bytes, self._lines_bytes
@@ -344,33 +326,26 @@ class Rank:
         trains_since = max(self.began_at, (self.reported_at or 0.0) - self.attempt.seconds)
         self.ledger.settle(self.attempt, self.warm_up, self.step_number, trains_since)
 
-    def end(
-        self, bye: Bye | None, now: float, timestamp: float, terminated_at: float, shows_text: bool
-    ) -> None:
-        """`terminated_at` is when a signal last ended a rank of its job."""
-        warning = self.heartbeat.signal
+    def end(self, bye: Bye | None, now: float, timestamp: float, shows_text: bool) -> None:
         self.peer, self.changed_at, self.changed_timestamp = None, now, timestamp
-        said = bye or Bye()
-        self._error_text = said.error_message
-        self.bye = said = said if shows_text else structs.replace(said, error_message=None)
+        self.evidence.bye = bye
         self.set_pause(None, now)
-        if (self.heartbeat_at or now) - self._stood_still_at > ENDING_SECONDS:
-            self.stood_still = None
-        if self.stood_still and (self.may_echo_a_peer or not (said.error or said.groups)):
+        ending = self.judge_ending(shows_text)
+        said = ending.bye
+        if self.stood_still and (ending.may_be_echo or not (said.error or said.groups)):
             self.heartbeat = self.stood_still
         elif said.groups:
             self.heartbeat = structs.replace(
                 self.heartbeat, groups=said.groups, batches=said.batches, out_of_batches=said.out_of_batches
             )
-        if warning and (bye is None or self.may_echo_a_peer):
-            self.bye = said = structs.replace(said, signal=said.signal or warning)
-        lag = now - terminated_at if terminated_at >= self.began_at else math.inf
-        is_echo = self.may_echo_a_peer and lag <= ECHO_SECONDS
-        was_killed_for_staying = bye is None and KILL_LAG_SECONDS <= lag <= GRACE_SECONDS
-        if said.signal or is_echo or was_killed_for_staying:
-            self.status = "terminated"
-            return
-        self.status = "finished" if bye and not self.told_of_error else "lost"
+        if ending.outcome != "terminated":
+            self._note_fatal_out_of_memory(ending)
+
+    def judge_ending(self, shows_text: bool) -> Ending:
+        self.ending = self.own_ending = ending_of(self.evidence, self.changed_at, shows_text)
+        return self.ending
+
+    def _note_fatal_out_of_memory(self, ending: Ending) -> None:
         failure = self.out_of_memory
         is_recent = (
             failure
@@ -379,9 +354,9 @@ class Rank:
         )
         if failure and is_recent:
             self.out_of_memory = replace(failure, was_fatal=True)
-        elif byes.is_out_of_memory(self._whole_bye):
-            memory = Memory(failed_request=byes.failed_request_bytes(self._whole_bye))
-            self.out_of_memory = replace(self._out_of_memory(now, memory), was_fatal=True)
+        elif ending.fault == "memory":
+            memory = Memory(failed_request=ending.request_bytes)
+            self.out_of_memory = replace(self._out_of_memory(ending.at, memory), was_fatal=True)
 
     def fit_window(self) -> None:
         self.window.limit_to(self._affordable_slices)

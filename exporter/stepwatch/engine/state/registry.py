@@ -1,6 +1,7 @@
 """Every job on this node: who belongs where, and when they are forgotten."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -121,13 +122,22 @@ class Registry:
         return member
 
     def leave(self, member: Member, bye: Bye | None) -> None:
-        job, rank, now = member.job, member.rank, self.clock.now()
-        rank.end(bye, now, self.clock.timestamp(), job.terminated_at, self.config.show_error_messages)
-        if rank.status == "terminated" and (bye or rank.bye.signal):  # or it would put off the others' kill
-            job.terminated_at = now
+        job, rank = member.job, member.rank
+        rank.end(bye, self.clock.now(), self.clock.timestamp(), self.config.show_error_messages)
         job.ended.add(rank)
+        job.last_ended = rank
         self._ended[member] = None
         self.charge(member)
+
+    def amend_ending(self, rank: Rank, bye: Bye | None = None, by_scheduler: bool = False) -> None:
+        """With what was learnt after it had ended."""
+        if rank.ending and (member := self._members.get(rank)):
+            if bye:
+                rank.evidence.hear_bye(bye)
+            rank.evidence.is_ended_by_scheduler |= by_scheduler
+            rank.judge_ending(self.config.show_error_messages)
+            member.job.last_ended = rank
+            self.charge(member)
 
     def fits(self, member: Member) -> bool:
         """Charges a live rank for what it has grown by, if there is room once ended ranks have made way."""
@@ -173,6 +183,8 @@ class Registry:
         now = self.clock.now()
         ended_before = now - self.config.forget_after_seconds
         for member in [*itertools.takewhile(lambda each: each.rank.changed_at <= ended_before, self._ended)]:
+            if _outlasts(member, ended_before):
+                continue
             if not member.job.is_live and not member.job.is_summarised:
                 member.job.is_summarised = True
                 summarise(member.job)
@@ -273,6 +285,15 @@ class Registry:
         del self.jobs[job.name]
         if job.name in self._listed:
             self.jobs[job.name] = Job(job.name, self._listed[job.name])
+
+
+def _outlasts(member: Member, ended_before: float) -> bool:
+    """A failed rank is kept for as long as the ranks that ran beside it."""
+    rank = member.rank
+    return rank.status == "lost" and any(
+        peer.began_at <= rank.changed_at and peer.alive_until(math.inf) > ended_before
+        for peer in member.job.ranks.values()
+    )
 
 
 def _claimed_name(hello: Hello, peer: Peer) -> str:

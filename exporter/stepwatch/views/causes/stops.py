@@ -4,7 +4,7 @@ from stepwatch.engine.diagnosis.hangs.culprits import Culprit, Reached
 from stepwatch.engine.diagnosis.hangs.disagreement import Disagreement, UnevenBatches
 from stepwatch.engine.diagnosis.hangs.suspects import Reason
 from stepwatch.engine.diagnosis.hangs.wait_graph import Hop
-from stepwatch.engine.diagnosis.rules.lost import Ending
+from stepwatch.engine.ending import Ending
 from stepwatch.views import failures
 from stepwatch.views.stacks import at, where
 from stepwatch.views.words import Words, counted, duration, few_ranks, rank_list
@@ -85,6 +85,9 @@ def early_exit(waiting: list[int], batches: UnevenBatches | None) -> Words:
 
 def rank_lost(
     ending: Ending,
+    phase: str | None,
+    step: int,
+    stack: Stack,
     hung: int | None = None,
     follows: int | None = None,
     disagreement: Disagreement | None = None,
@@ -101,7 +104,7 @@ def rank_lost(
     if follows is not None:
         why = why or f"Rank {follows} went first."
         advice = f"Start with rank {follows}: this one probably followed it."
-    how = f"{failures.how(ending)}{_place(ending.phase, ending.step, ending.stack)}."
+    how = f"{failures.how(ending)}{_place(phase, step, stack)}."
     return " ".join(filter(None, (how, *failures.details(ending.bye), why))), advice
 
 

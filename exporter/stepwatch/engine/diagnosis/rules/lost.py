@@ -1,77 +1,51 @@
-"""A rank is gone, and which of several went first."""
+"""A rank is gone, and what it followed."""
 
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Mapping
 
 from stepwatch.engine.diagnosis.facts import JobFacts
 from stepwatch.engine.diagnosis.finding import Finding, evidence
 from stepwatch.engine.diagnosis.hangs.disagreement import disagreement_among, uneven_batches
 from stepwatch.engine.diagnosis.hangs.stack_groups import stack_of
+from stepwatch.engine.ending import Ending, verdict_of
 from stepwatch.engine.state.rank import Rank
-from stepwatch.wire.messages import Bye, Stack
-
-# The daemon reads each socket in turn, so it may see ends that are close together in the wrong order.
-OWN_ERROR_LEAD_SECONDS = 1.0
-ECHO_LAG_SECONDS = 5.0
-
-
-class Ending(NamedTuple):
-    bye: Bye
-    told_of_error: bool
-    had_cuda_error: bool
-    had_bus_error: bool
-    phase: str | None
-    step: int
-    stack: Stack
 
 
 def lost_ranks(job: JobFacts) -> dict[int, Finding]:
-    lost = [facts for facts in job.all_ranks.values() if facts.rank.status == "lost"]
-    if not lost:
+    ended = {number: facts.rank.ending for number, facts in job.all_ranks.items() if facts.rank.ending}
+    if not (lost := {number: ending for number, ending in ended.items() if ending.is_fault}):
         return {}
-    first = first_to_fail(facts.rank for facts in lost)
+    stuck = job.hung_rank
+    if stuck is None:
+        stuck = job.all_ranks[min(lost)].ended_in_hang_of
+    cause = verdict_of(list(ended.values()), stuck=stuck).cause
+    hung = cause.rank if cause and cause.kind == "stuck" else None
+    first = cause.rank if cause and hung is None else None
+    culprit = None if first is None else lost.get(first)
     ranks = [facts.rank for facts in job.ranks.values()]
     disagreement = batches = None
-    if first.may_echo_a_peer or first.bye.crash == "SIGABRT":  # as the backend fails when ranks disagree
-        if disagreement := disagreement_among(ranks):
-            odd_ranks = (job.ranks[number].rank for number in disagreement.odd_ranks)
-            first = next((rank for rank in odd_ranks if rank.status == "lost"), first)
+    # As the backend fails when ranks disagree.
+    if culprit is None or culprit.may_be_echo or culprit.bye.crash == "SIGABRT":
+        if (disagreement := disagreement_among(ranks)) and hung is None:
+            first = next((number for number in disagreement.odd_ranks if number in lost), first)
         if disagreement or any(rank.status == "finished" for rank in ranks):
             batches = uneven_batches(ranks)
-    hung, why = job.hung_rank, {"disagreement": disagreement, "batches": batches}
-    return {
-        facts.rank.number: _finding(facts.rank, first, facts.ended_in_hang_of if hung is None else hung, why)
-        for facts in lost
-    }
+    why = {"hung": hung, "disagreement": disagreement, "batches": batches}
+    leader = None if first is None else ended[first]
+    return {number: _finding(job.all_ranks[number].rank, each, leader, why) for number, each in lost.items()}
 
 
-def first_to_fail(lost: Iterable[Rank]) -> Rank:
-    return min(lost, key=_likely_end)
-
-
-def _likely_end(rank: Rank) -> float:
-    if not rank.told_of_error:
-        return rank.changed_at
-    return rank.changed_at + (ECHO_LAG_SECONDS if rank.may_echo_a_peer else -OWN_ERROR_LEAD_SECONDS)
-
-
-def _finding(rank: Rank, first: Rank, hung: int | None, why: Mapping[str, object]) -> Finding:
-    """`why` the first rank failed is told of its followers too."""
-    stack = rank.bye.stack or (stack_of(rank) if rank.stood_still and not rank.bye.error else ())
-    step = rank.step_number or rank.attempt.steps
-    ending = Ending(
-        rank.bye, rank.told_of_error, rank.had_cuda_error, rank.had_bus_error, rank.phase, step, stack
-    )
-    is_later = rank.told_of_error or first.told_of_error or rank.changed_at > first.changed_at
-    is_follower = hung is None and rank is not first and is_later
-    told = why if is_follower or rank is first else {}
+def _finding(rank: Rank, ending: Ending, first: Ending | None, why: Mapping[str, object]) -> Finding:
+    stack = ending.bye.stack or (stack_of(rank) if rank.stood_still and not ending.bye.error else ())
+    follows = None
+    if first and first is not ending and (ending.has_error or first.has_error or ending.at > first.at):
+        follows = first.rank
+    place = {"phase": rank.phase, "step": rank.step_number or rank.attempt.steps, "stack": stack}
     return Finding(
         "rank_lost",
-        evidence(
-            "rank_lost", ending=ending, hung=hung, follows=first.number if is_follower else None, **told
-        ),
-        is_follower=is_follower,
-        is_provisional=not rank.told_of_error,
-        began_at=rank.changed_at,
+        evidence("rank_lost", ending=ending, follows=follows, **place, **why),
+        is_follower=follows is not None,
+        is_after_stop=why["hung"] is not None,
+        is_provisional=not ending.has_error,
+        began_at=ending.at,
         stack=stack,
     )

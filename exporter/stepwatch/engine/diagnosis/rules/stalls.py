@@ -8,7 +8,7 @@ from stepwatch.engine.diagnosis.facts import JobFacts, RankFacts
 from stepwatch.engine.diagnosis.finding import Finding
 from stepwatch.engine.diagnosis.hangs import culprits, standstill
 from stepwatch.engine.diagnosis.hangs.disagreement import disagreement_among
-from stepwatch.engine.diagnosis.rules.lost import first_to_fail
+from stepwatch.engine.ending import Ending
 
 
 def hangs(job: JobFacts) -> dict[int, Finding]:
@@ -62,8 +62,9 @@ def _standstill(cause: Cause, job: JobFacts, stalled: list[RankFacts]) -> dict[i
 
 def _timed_out(job: JobFacts) -> dict[int, Finding]:
     """A wait that a collective's timeout has ended was a hang, however short."""
-    lost = [facts.rank for facts in job.ranks.values() if facts.rank.status == "lost"]
-    if not any(rank.has_timed_out for rank in lost) or not first_to_fail(lost).may_echo_a_peer:
+    endings = [facts.rank.ending for facts in job.ranks.values()]
+    lost = [each for each in endings if each and each.is_fault]
+    if not any(each.has_timed_out for each in lost) or not all(_may_follow(each, lost) for each in lost):
         return {}
     if not any(facts.is_training for facts in job.ranks.values()):
         return {}  # it has had its last verdict
@@ -74,6 +75,13 @@ def _timed_out(job: JobFacts) -> dict[int, Finding]:
     else:
         found = culprits.of_standstill("hang", job, ranks, now)
     return _certain(found)
+
+
+def _may_follow(ending: Ending, lost: list[Ending]) -> bool:
+    """Whether a timeout can explain this end, which for a rank that vanished must have come first."""
+    if ending.has_error:
+        return ending.may_be_echo
+    return any(each.has_timed_out and each.at <= ending.at for each in lost)
 
 
 def _certain(found: dict[int, Finding]) -> dict[int, Finding]:
