@@ -1,4 +1,5 @@
 import random
+import time
 
 import pytest
 from pytest import approx
@@ -6,7 +7,17 @@ from pytest import approx
 from stepwatch.views.report import html
 from stepwatch.views.report.comparison import compare
 from tests.support.browser import chromium
-from tests.support.documents import UNMEASURED, finding, history, hostile_report, job, memory, rank, report
+from tests.support.documents import (
+    START,
+    UNMEASURED,
+    finding,
+    history,
+    hostile_report,
+    job,
+    memory,
+    rank,
+    report,
+)
 from tests.support.reports import HOSTILE
 
 PHONE = {"viewport": {"width": 360, "height": 700}, "has_touch": True}
@@ -55,7 +66,8 @@ def test_findings_lie_on_the_timeline_where_they_held(visit):
     spells = [spell.evaluate(PLACE)[::2] for spell in page.locator(".spell").all()]
     assert spells == [approx(each, abs=0.01) for each in ([0.25, 0.25], [0.75, 0.05], [0.995, 0.005])]
     ticks = {each.text_content(): each.get_attribute("x") for each in page.locator(".timeline text").all()}
-    assert ticks == {"0 min": "0.0%", "2 min": "20.0%", "4 min": "40.0%", "6 min": "60.0%", "8 min": "80.0%"}
+    clock = [time.strftime("%H:%M", time.localtime(START + 80 + 120 * number)) for number in range(4)]
+    assert ticks == dict(zip(clock, ("13.33%", "33.33%", "53.33%", "73.33%"), strict=True))
     assert page.locator(".finding .tag").all_text_contents() == ["was a warning"] * 2
     assert page.locator(".finding code").first.text_content() == "py-spy dump"
 

@@ -85,6 +85,7 @@ def finding(cause="straggler", rank=1, episodes=((150, 300),), **keys):
 
 def history(of, intervals=120, work=lambda rank, interval: 0.9, **keys):
     usual = {
+        "steps": [SECONDS / intervals] * intervals,
         "step_seconds": [1.0] * intervals,
         "phase_seconds": {phase: [seconds] * intervals for phase, seconds in PHASES.items()},
         "allocated_bytes": [20 * GB] * intervals,

@@ -24,6 +24,7 @@ class Row(NamedTuple):
     explains_waits: bool = False  # so that longer waits are no `slowdown`
     is_stop: bool = False  # the job stands still, until it goes on or ends
     becomes: Cause | None = None  # once that shows, the two are told as that one alone
+    dated_by: str | None = None  # the figure of a step that rises when it begins, from `diagnosis/dating.py`
 
     @property
     def is_urgent(self) -> bool:
@@ -44,30 +45,40 @@ CAUSES: dict[Cause, Row] = {  # the most urgent first
         is_stop=True,
         becomes="hang",
     ),
-    "not_learning": Row(alert=Alert(for_minutes=1), account="not_learning"),
+    "not_learning": Row(alert=Alert(for_minutes=1), account="not_learning", dated_by="wasted"),
     "host_memory": Row(),
     "memory_leak": Row(),
-    "oom_risk": Row(),
-    "cpu_starved": Row(),
-    "straggler": Row(account="straggler", explains_waits=True),
-    "stage_imbalance": Row(account="stage_imbalance", explains_waits=True),
+    "oom_risk": Row(dated_by="peak"),
+    "cpu_starved": Row(dated_by="work"),
+    "straggler": Row(account="straggler", explains_waits=True, dated_by="work"),
+    "stage_imbalance": Row(account="stage_imbalance", explains_waits=True, dated_by="work"),
     "uneven_work": Row(
-        account="uneven_work", hidden_by=("straggler",), hidden_while=("straggler",), explains_waits=True
+        account="uneven_work",
+        hidden_by=("straggler",),
+        hidden_while=("straggler",),
+        explains_waits=True,
+        dated_by="communication",
     ),
     "pipeline_bubble": Row(
-        account="pipeline_bubble", hidden_by=("straggler", "stage_imbalance"), explains_waits=True
+        account="pipeline_bubble",
+        hidden_by=("straggler", "stage_imbalance"),
+        explains_waits=True,
+        dated_by="communication",
     ),
-    "throttled": Row(),
-    "input_bound": Row(account="input"),
-    "communication_bound": Row(account="communication", hidden_by=("straggler",), explains_waits=True),
-    "optimizer_bound": Row(),
+    "throttled": Row(dated_by="work"),
+    "input_bound": Row(account="input", dated_by="data"),
+    "communication_bound": Row(
+        account="communication", hidden_by=("straggler",), explains_waits=True, dated_by="communication"
+    ),
+    "optimizer_bound": Row(dated_by="optimizer"),
     "checkpoint_bound": Row(account="checkpoint"),
-    "gc_pauses": Row(account="gc"),
-    "untracked_time": Row(account="other", hidden_by=("straggler",)),
+    "gc_pauses": Row(account="gc", dated_by="gc"),
+    "untracked_time": Row(account="other", hidden_by=("straggler",), dated_by="other"),
     "slowdown": Row(
         alert=Alert(muted_by=("straggler",)),
         hidden_by=("straggler", "stage_imbalance", "uneven_work", "throttled"),
+        dated_by="step",
     ),
-    "fragmentation": Row(),
-    "memory_over_prediction": Row(),
+    "fragmentation": Row(dated_by="unused"),
+    "memory_over_prediction": Row(dated_by="peak"),
 }

@@ -51,6 +51,10 @@ class Engine:
     def configure(self, config: Config) -> None:
         self._registry.configure(config)
 
+    def judge_from(self, at: float | None) -> None:
+        """Has the rounds judge the steps after `at` as one stretch. With None, they judge the window."""
+        self._diagnoser.stretch_began = at
+
     def connect(self, peer: Peer, token: str | None = None, job: str | None = None) -> Conversation:
         """A hello must carry `token`, if given. `job` overrides the name that a hello gives."""
         return Conversation(

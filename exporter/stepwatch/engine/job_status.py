@@ -135,7 +135,7 @@ def _rank(rank: RankView) -> document.Rank:
         steps=rank.lifetime.steps,
         step_number=rank.step_number,
         idle_seconds=rank.idle_seconds,
-        causes=[finding.cause for finding in rank.findings if finding.absent_rank is None],
+        causes=list(dict.fromkeys(each.cause for each in rank.findings if each.absent_rank is None)),
         scores=document.Scores(
             mfu=mfu,
             mfu_implausible=None if mfu is None else rates.mfu_is_implausible,

@@ -1,15 +1,9 @@
-"""Plays a run's files to an engine, as a daemon that saw every node would have heard them.
-
-A daemon examines its ranks every second, which would take as long as the run. So a replay has a budget of
-ticks. It spreads most of them evenly, with a window that is long enough for them and for merged records, and
-keeps the rest for the run's last minutes and for its longest standstills.
-"""
+"""Plays a run's files to an engine, as a daemon that saw every node would have heard them."""
 
 import heapq
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
 from msgspec import structs
 
@@ -17,17 +11,8 @@ from stepwatch.config import Config
 from stepwatch.engine import Clock, Engine, Peer
 from stepwatch.report.files import RunFile
 from stepwatch.report.survey import Survey
+from stepwatch.report.ticks import Tick, ticks_of
 from stepwatch.wire.messages import Bye, Heartbeat, Hello, Message
-
-RANK_TICKS = 10_000  # the budget, over all ranks
-FEWEST_TICKS, MOST_TICKS = 36, 400
-LAST_SECONDS = 120.0
-RECORDS_A_WINDOW = 6
-
-
-class Tick(NamedTuple):
-    at: float
-    window_seconds: float
 
 
 class _Player:
@@ -95,54 +80,29 @@ def replay(surveys: list[Survey], still_open: list[RunFile], config: Config, end
     players = [_Player(each.file, engine, origin, each.file in open_files) for each in surveys]
     due = [(player.next[0], place) for place, player in enumerate(players) if player.next]
     heapq.heapify(due)
-    for tick in _ticks(surveys, origin, length, config):
-        if tick.window_seconds != engine.config.window_seconds:
-            engine.configure(replace(config, window_seconds=tick.window_seconds))
+    ticks = ticks_of(surveys, origin, length, config.window_seconds)
+    for place, tick in enumerate(ticks):
+        _prepare(engine, next(each for each in ticks[place:] if not each.is_extra))
         while due and due[0][0] <= tick.at:
-            at, place = due[0]
-            now, player = max(now, at), players[place]
+            at, number = due[0]
+            now, player = max(now, at), players[number]
             player.play()
             if player.next:
-                heapq.heapreplace(due, (player.next[0], place))
+                heapq.heapreplace(due, (player.next[0], number))
             else:
                 heapq.heappop(due)
         now = max(now, tick.at)
         for player in players:
             player.stand_in_for_heartbeats(now)
             player.note_suspension()
+        _prepare(engine, tick)
         for _ in engine.tick():
             pass
     engine.conclude()
     return engine
 
 
-def _ticks(surveys: list[Survey], origin: float, length: float, config: Config) -> list[Tick]:
-    budget, window = min(MOST_TICKS, max(FEWEST_TICKS, RANK_TICKS // len(surveys))), config.window_seconds
-    merged_until = max(each.file.started - origin + each.file.header.merged_until for each in surveys)
-    merged_window = RECORDS_A_WINDOW * max(each.file.header.merged_seconds for each in surveys)
-    last_from = max(0.0, length - LAST_SECONDS)
-    ticks = []
-    for start, stop, count in ((0.0, last_from, budget * 2 // 3), (last_from, length, budget // 3)):
-        count = min(count, math.ceil((stop - start) / min(1.0, window / 20)))
-        for number in range(1, count + 1):
-            at, spacing = start + (stop - start) * number / count, (stop - start) / count
-            ticks.append(Tick(at, max(window, 2 * spacing, merged_window * (at <= merged_until))))
-    for until in _longest_standstills(surveys, origin, budget // 16):
-        # A finding must hold for a twentieth of the window, and by the last tick a peer may have resumed.
-        ticks += [Tick(until - window / 19 * before, window) for before in range(4)]
-    # The last line of all, whatever rounding has done to its time.
-    return [*sorted(ticks), Tick(length + 1e-3, window)]
-
-
-def _longest_standstills(surveys: list[Survey], origin: float, count: int) -> list[float]:
-    """When each ended. The ranks of a job stand still together."""
-    found = [
-        (seconds, each.file.started - origin + until)
-        for each in surveys
-        for seconds, until in each.standstills
-    ]
-    ends: list[float] = []
-    for seconds, until in sorted(found, reverse=True):
-        if len(ends) < count and all(abs(until - other) > seconds / 2 for other in ends):
-            ends.append(until)
-    return ends
+def _prepare(engine: Engine, tick: Tick) -> None:
+    engine.judge_from(tick.since)
+    if tick.window_seconds != engine.config.window_seconds:
+        engine.configure(replace(engine.config, window_seconds=tick.window_seconds))

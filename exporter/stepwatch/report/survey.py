@@ -2,6 +2,7 @@
 
 import statistics
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -31,7 +32,37 @@ class Survey:
     steps: Column
     phases: dict[str, Column]
     memory: dict[str, Column]
+    wasted_steps: Column  # whose loss was not finite, or whose update was skipped
     standstills: list[Standstill]
+
+    @property
+    def rank(self) -> int:
+        assert self.file.hello
+        return self.file.hello.rank
+
+    @cached_property
+    def ends(self) -> Column:
+        """Records are written a little late, several at once. None can end after the next one began."""
+        elapsed = np.cumsum(self.seconds)
+        ends: Column = elapsed + np.minimum.accumulate((self.at - elapsed)[::-1])[::-1]
+        return ends
+
+    def spread(self, amounts: Column, edges: Column) -> Column:
+        """An amount for each record, summed between Unix times. An old record may cover many intervals."""
+        times = self.file.started + np.column_stack((self.ends - self.seconds, self.ends)).ravel()
+        totals = np.cumsum(amounts)
+        return np.diff(np.interp(edges, times, np.column_stack((totals - amounts, totals)).ravel()))
+
+    def most(self, key: str, edges: Column) -> Column:
+        """The most memory of that kind between Unix times."""
+        ends, column, most = self.file.started + self.ends, self.memory[key], np.full(len(edges) - 1, np.nan)
+        is_inside = (ends > edges[0] - 1e-3) & (ends < edges[-1] + 1e-3)
+        places = np.clip(np.searchsorted(edges, ends[is_inside]) - 1, 0, len(most) - 1)
+        np.fmax.at(most, places, column[is_inside])
+        covering = np.minimum(np.searchsorted(ends, edges[1:]), len(ends) - 1)
+        is_covered = (ends[covering] > edges[:-1]) & (ends[covering] - self.seconds[covering] < edges[1:])
+        most[is_covered] = np.fmax(most, column[covering])[is_covered]
+        return most
 
 
 def survey(file: RunFile, least_standstill: float) -> Survey:
@@ -56,8 +87,18 @@ def survey(file: RunFile, least_standstill: float) -> Survey:
         memory={
             key: np.array([getattr(step.memory, key, None) for step in steps], float) for key in MEMORY_KEYS
         },
+        wasted_steps=np.array([max(step.not_finite or 0, step.skipped or 0) for step in steps], float),
         standstills=standstills,
     )
+
+
+def by_job(surveys: list[Survey]) -> dict[str, list[Survey]]:
+    """Those that have steps."""
+    jobs: dict[str, list[Survey]] = {}
+    for each in surveys:
+        if each.file.hello and each.steps.any():
+            jobs.setdefault(each.file.hello.job, []).append(each)
+    return jobs
 
 
 @dataclass

@@ -33,6 +33,9 @@ class StackGroup(Struct, frozen=True):
     stack: list[Frame]
 
 
+APART_SECONDS = 600.0  # between two episodes of a cause, from which they are two findings
+
+
 class Finding(Struct, frozen=True, kw_only=True):
     job: str
     rank: int
@@ -47,6 +50,7 @@ class Finding(Struct, frozen=True, kw_only=True):
     started: float  # Unix time, as are the next two
     ended: float | None  # None while it is active
     episodes: list[tuple[float, float]]  # when it held; the closest are joined when there are many
+    precision_seconds: float = 0.0  # by which those times may be off
     stack: list[Frame] | None  # the innermost last
     stacks: list[StackGroup]  # of a stuck job, on the first of its findings. The culprit's come first.
 

@@ -26,6 +26,7 @@ class History(Struct, frozen=True, kw_only=True):
     job: str
     started: float
     interval_seconds: float
+    steps: list[float]  # of the rank with the most. A step counts in part in each interval that it spans.
     step_seconds: list[float | None]  # the mean over ranks
     phase_seconds: dict[str, list[float | None]]  # of a step, the mean over ranks
     allocated_bytes: list[float | None]  # between steps, the most of any rank

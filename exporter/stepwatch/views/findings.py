@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from stepwatch.status.document import Finding
+from stepwatch.status.document import APART_SECONDS, Finding
 from stepwatch.views import words
 from stepwatch.views.stacks import ShownStack, shown_stacks
 
@@ -12,7 +12,7 @@ MAX_GROUPS = 64
 
 @dataclass(frozen=True)
 class FindingGroup:
-    """One cause in one job, on one rank or many."""
+    """One cause in one job at one time, on one rank or many."""
 
     findings: list[Finding]
     is_past: bool
@@ -36,8 +36,15 @@ class FindingGroup:
         return "was critical" if self.first.severity == "critical" else f"was a {self.first.severity}"
 
     @property
+    def _precision(self) -> float:
+        return max(finding.precision_seconds for finding in self.findings)
+
+    @property
     def held(self) -> str:
         seconds = max(finding.held_seconds for finding in self.findings)
+        if self._precision >= words.ROUGH_SECONDS:
+            unit = words.round_seconds(self._precision)
+            seconds = unit * round(seconds / unit) or seconds
         if not self.is_past:
             left = self.first.seconds_left
             return f"for {words.age(seconds)}" + ("" if left is None else f", {words.age(left)} left")
@@ -55,7 +62,7 @@ class FindingGroup:
         ends = [finding.ended for finding in self.findings if finding.ended is not None]
         if not self.held:
             return f"at {words.moment(start)}"
-        return f"{self.held}, {words.period(start, max(ends, default=None))}"
+        return f"{self.held}, {words.rough_period(start, max(ends, default=None), self._precision)}"
 
     @property
     def stacks(self) -> list[ShownStack]:
@@ -79,7 +86,34 @@ def grouped(findings: Iterable[Finding], all_past: bool = False) -> list[Finding
     groups: dict[tuple[str, str, bool], list[Finding]] = {}
     for finding in findings:
         groups.setdefault((finding.job, finding.cause, all_past or not finding.active), []).append(finding)
-    return [FindingGroup(members, is_past) for (_, _, is_past), members in groups.items()]
+    return [
+        FindingGroup(together, is_past)
+        for (_, _, is_past), members in groups.items()
+        for together in (_by_time(members) if is_past else [members])
+    ]
+
+
+def _by_time(findings: list[Finding]) -> list[list[Finding]]:
+    """The earliest first. Within each, the order stays."""
+    numbers: dict[int, int] = {}
+    first, until, number = None, 0.0, 0
+    for place, each in sorted(enumerate(findings), key=lambda pair: pair[1].started):
+        if first is None or not _goes_with(each, first, until):
+            first, until, number = each, 0.0, number + 1
+        numbers[place], until = number, max(until, each.episodes[-1][1])
+    parts: list[list[Finding]] = [[] for _ in range(number)]
+    for place, each in enumerate(findings):
+        parts[numbers[place] - 1].append(each)
+    return parts
+
+
+def _goes_with(finding: Finding, first: Finding, until: float) -> bool:
+    if finding.cause != "straggler":
+        return finding.follows_another or finding.started - until < APART_SECONDS
+    # It is one rank's own fault, so two are the same only if they came and went together.
+    ends = finding.episodes[-1][1], first.episodes[-1][1]
+    slack = max(finding.precision_seconds + first.precision_seconds, (max(ends) - first.started) / 4)
+    return finding.started - first.started <= slack and max(ends) - min(ends) <= slack
 
 
 def alarms(findings: Iterable[FindingGroup]) -> dict[tuple[str, int, str], str]:

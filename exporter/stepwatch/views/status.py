@@ -56,6 +56,7 @@ def _finding(job: str, rank: int, finding: Finding) -> document.Finding:
         started=finding.episodes[0][0],
         ended=None if finding.is_active else finding.episodes[-1][1],
         episodes=list(finding.episodes),
+        precision_seconds=finding.precision_seconds,
         stack=list(finding.stack) or None,
         stacks=list(finding.stacks),
     )
@@ -78,6 +79,7 @@ def _by_urgency(findings: list[document.Finding], ended_for_a_stop: set[str]) ->
             CAUSES[f.cause].becomes or f.cause,
             f.follows_another,
             f.rank,
+            f.started,
         ),
     )
 

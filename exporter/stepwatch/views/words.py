@@ -2,13 +2,16 @@
 
 import functools
 import itertools
+import math
 import re
 import time
 from collections.abc import Callable, Iterable
 
 UNKNOWN = "-"
 MAX_RUNS = 8
+ROUGH_SECONDS = 10  # a time that is known less well than this is shown rounded
 CODE = re.compile(r"`+([^`]+)`+")  # how advice, and many errors, mark a command
+_ROUND_SECONDS = (1, 2, 5, 10, 15, 30, *(60 * n for n in (1, 2, 5, 10, 15, 30, 60, 120, 180, 360, 720)))
 Words = tuple[str, str]  # a finding's evidence and advice
 Span = tuple[float, float]  # from the usual or least figure to the present or greatest
 
@@ -60,10 +63,9 @@ def age(seconds: float) -> str:
     return f"{seconds:.0f} s" if seconds < 120 else duration(seconds)
 
 
-@_or_unknown
-def moment(unix_time: float) -> str:
+def moment(unix_time: float | None, form: str = "%Y-%m-%d %H:%M:%S %Z") -> str:
     try:
-        return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(unix_time))
+        return UNKNOWN if unix_time is None else time.strftime(form, time.localtime(unix_time))
     except (OverflowError, OSError, ValueError):
         return UNKNOWN
 
@@ -77,6 +79,30 @@ def period(start: float, end: float | None) -> str:
     if last.startswith(day):
         first, last = first.removesuffix(" " + last.rpartition(" ")[2]), last.removeprefix(day)
     return f"from {first} to {last}"
+
+
+def round_seconds(least: float) -> int:
+    """The shortest span that clocks are read in, of at least that length."""
+    return next((each for each in _ROUND_SECONDS if each >= least), 86400 * math.ceil(least / 86400))
+
+
+def rough_period(start: float, end: float | None, precision: float) -> str:
+    """Rounded to what is known, if that is less than the seconds."""
+    if precision < ROUGH_SECONDS:
+        return period(start, end)
+    unit = round_seconds(precision)
+    rounded = [at and round((at + utc_offset(at)) / unit) * unit - utc_offset(at) for at in (start, end)]
+    text = period(rounded[0] or start, rounded[1])
+    text = re.sub(r"(\d\d:\d\d):00", r"\1", text) if unit >= 60 else text
+    return f"{text} (to within {age(unit)})"
+
+
+def utc_offset(unix_time: float) -> int:
+    """Of the local zone, in seconds."""
+    try:
+        return time.localtime(unix_time).tm_gmtoff
+    except (OverflowError, OSError, ValueError):
+        return 0
 
 
 def setting(value: object) -> str:

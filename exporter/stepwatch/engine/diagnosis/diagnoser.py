@@ -41,7 +41,16 @@ from stepwatch.engine.state.registry import Registry
 # After the daemon itself was paused, one round may run before the sockets are read.
 STALLED_ROUNDS = 2
 USUAL_SPEED = 1.1  # of the usual step, up to which its lines are the usual ones
-GROUNDWORK = ("gpu_readings", "prediction", "steady_steps", "pace", "stalls", "accounts", "slow_lines")
+GROUNDWORK = (
+    "gpu_readings",
+    "prediction",
+    "steady_steps",
+    "pace",
+    "stalls",
+    "accounts",
+    "slow_lines",
+    "dates",
+)
 
 
 @dataclass
@@ -88,6 +97,7 @@ class Diagnoser:
         self._registry = registry
         self._diagnoses: WeakKeyDictionary[Rank, RankDiagnosis] = WeakKeyDictionary()
         self._gpus = GpuHistories(registry)
+        self.stretch_began: float | None = None
 
     def of(self, rank: Rank) -> RankDiagnosis:
         known = self._diagnoses.get(rank)
@@ -172,7 +182,8 @@ class Diagnoser:
             if is_last:
                 self._raise_at_once(facts, now, may_reconnect)
             else:
-                self.of(facts.rank).findings.update(facts.found.values(), now, facts.config.window_seconds)
+                is_stretch = self.stretch_began is not None and facts.steady is not None
+                self._attempt("dates", self.of(facts.rank).findings.update, facts, now, is_stretch)
             self._attempt("accounts", job.settle, facts.rank, facts.gpu.reading if facts.gpu else None)
             yield
 
@@ -225,7 +236,7 @@ class Diagnoser:
     def _read_window(self, rank: Rank, now: float, is_last: bool) -> Steady | None:
         history, gpu = self.of(rank).history, self._gpus.of(rank)
         length = self._registry.config.window_seconds
-        if steady := steady_steps(rank.window, now, length, is_last):
+        if steady := steady_steps(rank.window, now, length, is_last, self.stretch_began):
             history.follow(
                 steady, length, bool(gpu and gpu.throttle), BLOCKS_A_SLICE * rank.window.most_slices
             )
@@ -286,16 +297,9 @@ class Diagnoser:
         return replace(job, standing=tuple(standing), stalled=stalled)
 
     def _raise_at_once(self, facts: RankFacts, now: Moment, may_reconnect: bool) -> None:
-        rank = facts.rank
-        for cause, finding in facts.found.items():
-            if may_reconnect and finding.is_provisional:
-                continue
-            since, until = now.at if finding.began_at is None else finding.began_at, now.at
-            if not CAUSES[cause].is_urgent and facts.steady:
-                since = max(facts.steady.slices[0].started_at, rank.attempt_started.at)
-                until = max(since, facts.steady.slices[-1].ended_at)
-            first, last = (Moment(at, now.timestamp - (now.at - at)) for at in (since, until))
-            self.of(rank).findings.raise_now(finding, first, last)
+        for finding in facts.found.values():
+            if not (may_reconnect and finding.is_provisional):
+                self._attempt("dates", self.of(facts.rank).findings.raise_now, finding, facts, now)
 
 
 def _is_hidden(cause: Cause, found: Set[Cause], held: Set[Cause]) -> bool:

@@ -42,6 +42,8 @@ class Finding:
     is_in_turn: bool = False  # it holds up one rank after another
     is_provisional: bool = False  # the rank may yet reconnect, so a job's end does not prove it
     began_at: float | None = None  # where the rule knows that
+    recurred_at: float | None = None  # the last time, for a cause that strikes now and then
+    precision_seconds: float = 0.0  # of its dates
     hot_line: HotLine | None = None
     stack: Stack = ()
     stacks: tuple[StackGroup, ...] = ()

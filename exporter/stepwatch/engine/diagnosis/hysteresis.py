@@ -1,86 +1,121 @@
 """Keeps findings from flapping, and remembers them once they have gone.
 
-Each must last before it shows, and stay away before it goes.
+Each must last before it shows, and stay away before it goes. Its dates are those of its cause all the same.
 """
 
-from collections.abc import Collection, Iterable
+import math
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from stepwatch.engine.causes import CAUSES, Cause
+from stepwatch.engine.diagnosis import dating
+from stepwatch.engine.diagnosis.dating import Date
+from stepwatch.engine.diagnosis.facts import RankFacts
 from stepwatch.engine.diagnosis.finding import Finding
 from stepwatch.engine.state.rank import Moment
+from stepwatch.engine.state.window import Slice
+from stepwatch.status.document import APART_SECONDS
 
 RAISE_AFTER, CLEAR_AFTER = 1 / 20, 1 / 4  # of the window
-MAX_EPISODES = 16
-Episodes = tuple[tuple[float, float], ...]
+MAX_ENTRIES, MAX_EPISODES = 8, 16  # of one cause, and in one entry
 
 
 @dataclass(slots=True)
 class _Sighting:
     finding: Finding
     worst: Finding
-    first: Moment
-    last: Moment
+    first: Moment  # when it was first and last found
+    last: float
+    began: Date
+    ended: Date | None = None  # None while it is found
+    seen_in: Sequence[Slice] = ()
     is_raised: bool = False
+
+    def episode(self, finding: Finding, until: Date) -> Finding:
+        start = self.first.timestamp - (self.first.at - self.began.at)
+        seconds = max(0.0, until.at - self.began.at)
+        precision = max(self.began.precision_seconds, until.precision_seconds)
+        return replace(
+            finding, held_seconds=seconds, episodes=((start, start + seconds),), precision_seconds=precision
+        )
 
 
 class HeldFindings:
     def __init__(self) -> None:
         self._sightings: dict[Cause, _Sighting] = {}
-        self._past: dict[Cause, Finding] = {}
+        self._past: dict[Cause, list[Finding]] = {}  # the oldest first
 
     @property
     def held(self) -> dict[Cause, Finding]:
         return {cause: seen.finding for cause, seen in self._sightings.items() if seen.is_raised}
 
-    def update(self, found: Iterable[Finding], now: Moment, window: float) -> None:
-        for finding in found:
-            seen = self._see(finding, now, now)
-            seen.is_raised |= finding.is_certain or now.at - seen.first.at >= RAISE_AFTER * window
+    def update(self, facts: RankFacts, now: Moment, is_stretch: bool) -> None:
+        """A verdict on a whole stretch of steps stands for many rounds, so it counts at once."""
+        window = facts.config.window_seconds
+        for cause, finding in facts.found.items():
+            seen = self._see(finding, facts, now)
+            has_lasted = now.at - seen.first.at >= RAISE_AFTER * window
+            seen.is_raised |= finding.is_certain or has_lasted or (is_stretch and not CAUSES[cause].is_urgent)
         for cause, seen in list(self._sightings.items()):
-            lingers = seen.is_raised and not CAUSES[cause].is_urgent
-            if now.at - seen.last.at > (CLEAR_AFTER * window if lingers else 0):
+            if cause in facts.found:
+                continue
+            if seen.is_raised and seen.ended is None:
+                unsure = Date(seen.last, 0.0 if CAUSES[cause].is_urgent else now.at - seen.last)
+                seen.ended = dating.end_of(seen.finding, facts, seen.began.at, seen.seen_in) or unsure
+            lingers = seen.is_raised and not CAUSES[cause].is_urgent and not is_stretch
+            if now.at - seen.last > (CLEAR_AFTER * window if lingers else 0):
                 self._close(cause)
         self._promote()
 
-    def raise_now(self, finding: Finding, since: Moment, until: Moment) -> None:
+    def raise_now(self, finding: Finding, facts: RankFacts, now: Moment) -> None:
         """For a last verdict, which has no time to prove that it lasts."""
-        seen = self._see(finding, since, until)
-        if not seen.is_raised:
-            seen.first, seen.is_raised = min(seen.first, since), True
+        seen = self._see(finding, facts, now)
+        seen.ended, seen.is_raised = dating.last_of(finding, facts, seen.began.at), True
         self._promote()
 
     def close(self, now: Moment) -> None:
         """The job has ended. A stop lasted until then, and what else is critical outlasts it."""
         for cause, seen in list(self._sightings.items()):
             if CAUSES[cause].is_stop:
-                seen.last = max(seen.last, now)
+                seen.ended = Date(max(seen.last, now.at))
             if CAUSES[cause].is_stop or not CAUSES[cause].is_urgent:
                 self._close(cause)
 
     def current(self, now: float) -> tuple[Finding, ...]:
         """The most urgent first."""
-        raised = (self._sightings[cause] for cause in _by_urgency(self.held))
-        return tuple(
-            replace(seen.finding, held_seconds=now - seen.first.at, episodes=self._episodes(seen, now))
-            for seen in raised
-        )
+        found = []
+        for cause in _by_urgency(self.held):
+            seen = self._sightings[cause]
+            latest = seen.episode(seen.finding, Date(now))
+            whole = _with_episode(self._past.get(cause, []), latest)[-1]
+            held = whole.episodes[-1][1] - whole.episodes[-1][0]
+            found.append(replace(latest, episodes=whole.episodes, held_seconds=held))
+        return tuple(found)
 
     def past(self) -> tuple[Finding, ...]:
-        """Those that have held, and do not now."""
-        causes = self._past.keys() - self.held.keys() if self._past else ()
-        return tuple(self._past[cause] for cause in _by_urgency(causes))
+        """Those that have held, and are no part of one that does now."""
+        found: list[Finding] = []
+        for cause in _by_urgency(self._past):
+            entries, seen = self._past[cause], self._sightings.get(cause)
+            if seen and seen.is_raised:
+                entries = _with_episode(entries, seen.episode(seen.finding, Date(seen.last)))[:-1]
+            found += entries
+        return tuple(found)
 
     def _promote(self) -> None:
         for cause in list(self._sightings):
             if (worse := self._sightings.get(CAUSES[cause].becomes or "")) and worse.is_raised:
-                worse.first = min(worse.first, self._sightings.pop(cause).first)
+                worse.began = min(worse.began, self._sightings.pop(cause).began)
 
-    def _see(self, finding: Finding, since: Moment, until: Moment) -> _Sighting:
+    def _see(self, finding: Finding, facts: RankFacts, now: Moment) -> _Sighting:
         seen = self._sightings.get(finding.cause)
         if seen is None:
-            seen = self._sightings[finding.cause] = _Sighting(finding, finding, since, until)
-        seen.finding, seen.last = finding, max(seen.last, until)
+            before = self._past.get(finding.cause)
+            gone_at = now.at - (now.timestamp - before[-1].episodes[-1][1]) if before else -math.inf
+            began = dating.start_of(finding, facts, gone_at)
+            seen = self._sightings[finding.cause] = _Sighting(finding, finding, now, now.at, began)
+        seen.finding, seen.last, seen.ended = finding, max(seen.last, now.at), None
+        seen.seen_in = facts.steady.slices if facts.steady and CAUSES[finding.cause].dated_by else ()
         if finding.cost >= seen.worst.cost:
             seen.worst = finding
         return seen
@@ -89,29 +124,45 @@ class HeldFindings:
         seen = self._sightings.pop(cause)
         if not seen.is_raised:
             return
-        before, held = self._past.get(cause), seen.last.at - seen.first.at
-        if before:  # a last verdict may reach back over the episode before
-            held += before.held_seconds - min(held, max(0.0, before.episodes[-1][1] - seen.first.timestamp))
-        self._past[cause] = replace(
-            before if before and before.cost > seen.worst.cost else seen.worst,
-            is_active=False,
-            seconds_left=None,
-            held_seconds=held,
-            episodes=self._episodes(seen, seen.last.at),
-        )
+        gone = replace(seen.worst, is_active=False, seconds_left=None)
+        entries = _with_episode(self._past.get(cause, []), seen.episode(gone, seen.ended or Date(seen.last)))
+        if len(entries) > MAX_ENTRIES:
+            at = _closest([(each.episodes[0][0], each.episodes[-1][1]) for each in entries])
+            entries[at : at + 2] = [_joined(*entries[at : at + 2])]
+        self._past[cause] = entries
 
-    def _episodes(self, seen: _Sighting, until: float) -> Episodes:
-        before = self._past.get(seen.finding.cause)
-        episodes = list(before.episodes) if before else []
-        start, end = seen.first.timestamp, seen.first.timestamp + until - seen.first.at
-        while episodes and episodes[-1][1] >= start:
-            earlier = episodes.pop()
-            start, end = min(start, earlier[0]), max(end, earlier[1])
-        episodes.append((start, end))
-        if len(episodes) > MAX_EPISODES:  # join the closest two
-            at = min(range(MAX_EPISODES), key=lambda index: episodes[index + 1][0] - episodes[index][1])
-            episodes[at : at + 2] = [(episodes[at][0], episodes[at + 1][1])]
-        return tuple(episodes)
+
+def _with_episode(entries: list[Finding], latest: Finding) -> list[Finding]:
+    """An episode that follows soon after an entry is part of it."""
+    earlier = list(entries)
+    while earlier and latest.episodes[0][0] - earlier[-1].episodes[-1][1] < APART_SECONDS:
+        latest = _joined(earlier.pop(), latest)
+    return [*earlier, latest]
+
+
+def _joined(before: Finding, after: Finding) -> Finding:
+    episodes: list[tuple[float, float]] = []
+    held = before.held_seconds + after.held_seconds
+    for start, end in sorted(before.episodes + after.episodes):
+        if episodes and start <= episodes[-1][1]:
+            held -= min(end, episodes[-1][1]) - start
+            episodes[-1] = episodes[-1][0], max(end, episodes[-1][1])
+        else:
+            episodes.append((start, end))
+    while len(episodes) > MAX_EPISODES:
+        at = _closest(episodes)
+        episodes[at : at + 2] = [(episodes[at][0], episodes[at + 1][1])]
+    return replace(
+        before if before.cost > after.cost else after,
+        held_seconds=max(held, before.held_seconds, after.held_seconds),
+        episodes=tuple(episodes),
+        precision_seconds=max(before.precision_seconds, after.precision_seconds),
+    )
+
+
+def _closest(spans: list[tuple[float, float]]) -> int:
+    """The first of the two neighbours with the least time between them."""
+    return min(range(len(spans) - 1), key=lambda at: spans[at + 1][0] - spans[at][1])
 
 
 def _by_urgency(causes: Collection[Cause]) -> list[Cause]:

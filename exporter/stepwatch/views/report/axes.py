@@ -9,7 +9,7 @@ from stepwatch.views import words
 
 WIDTH, HEIGHT = 1000, 200
 PARTS = 4  # between an axis's labels
-_UNITS = (("days", 86400), ("h", 3600), ("min", 60))
+DAY = 86400
 
 
 @dataclass(frozen=True)
@@ -28,22 +28,29 @@ class TimeAxis:
         return [self.x(history.started + n * history.interval_seconds) for n in range(count + 1)]
 
     @property
-    def _unit(self) -> tuple[str, int]:
-        return next(((unit, scale) for unit, scale in _UNITS if self.seconds >= PARTS * scale), ("s", 1))
+    def _apart(self) -> int:
+        return words.round_seconds(self.seconds / PARTS / 1.25)
 
     def label(self, moment: float) -> str:
-        """The time since the start, in one unit for the whole axis."""
-        unit, scale = self._unit
-        return f"{words.number(round(max(0.0, moment - self.started) / scale, 2))} {unit}"
+        """The clock time, with as much of the day and the seconds as tell two labels apart."""
+        clock = "%H:%M:%S" if self._apart < 300 else "%H:%M"
+        return words.moment(moment, "%b %d " * (self.seconds > DAY) + clock)
+
+    @property
+    def zone(self) -> str:
+        return words.moment(self.started, "%Z")
 
     @property
     def ticks(self) -> list[tuple[float, str]]:
-        """At round times, placed in percent. None is so near the end that its label would stick out."""
-        scale = self._unit[1]
-        apart = scale * _rounded_up(self.seconds / scale / (PARTS + 1), (1, 2, 2.5, 5, 10))
-        moments = (self.started + number * apart for number in range(PARTS + 1))
-        places = ((100 * self.x(moment) / WIDTH, moment) for moment in moments)
-        return [(round(place, 2), self.label(moment)) for place, moment in places if place < 93]
+        """At round clock times, placed in percent. None is so near the end that its label would stick out."""
+        apart, offset = self._apart, words.utc_offset(self.started)
+        first = math.ceil((self.started + offset) / apart) * apart - offset
+        ticks = []
+        for moment in range(first, math.ceil(self.started + 0.93 * self.seconds), apart):
+            is_midnight = (moment + offset) % DAY == 0
+            form = "%b %d" if is_midnight and apart >= 3600 else "%H:%M:%S" if apart < 60 else "%H:%M"
+            ticks.append((round(100 * self.x(moment) / WIDTH, 2), words.moment(moment, form)))
+        return ticks
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import statistics
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -70,7 +69,7 @@ def step_chart(history: History, axis: TimeAxis) -> Chart | None:
         shapes,
         scale.labels,
         f"A step took from {words.duration(min(steps))} to {words.duration(max(steps))}.",
-        _table({"step": history.step_seconds, **phases}, history, axis, statistics.fmean, words.duration),
+        _table({"step": history.step_seconds, **phases}, history, axis, mean_over_steps, words.duration),
         f"The longest steps, up to {words.duration(max(steps))}, run off the top." if is_cut else "",
     )
 
@@ -107,9 +106,20 @@ def memory_chart(history: History, job: Job, axis: TimeAxis) -> Chart | None:
         shapes,
         scale.labels,
         f"Memory: {jobs.memory_line(job) or f'up to {words.size(used)}'}.",
-        _table(measured, history, axis, max, words.size),
+        _table(measured, history, axis, _most, words.size),
         f"The capacity, {words.size(capacity)}, is above the chart." if is_far else "",
     )
+
+
+def mean_over_steps(values: Series, steps: Sequence[float]) -> float | None:
+    """A slow interval holds few steps, so it must not count as much as a fast one."""
+    known = [(value, count) for value, count in zip(values, steps, strict=False) if value is not None]
+    total = sum(count for _, count in known)
+    return sum(value * count for value, count in known) / total if total else None
+
+
+def _most(values: Series, _: Sequence[float]) -> float | None:
+    return max(_known(values), default=None)
 
 
 def _known(values: Series) -> list[float]:
@@ -152,15 +162,16 @@ def _table(
     columns: dict[str, Series],
     history: History,
     axis: TimeAxis,
-    combine: Callable[[list[float]], float],
+    combine: Callable[[Series, Sequence[float]], float | None],
     show: Callable[[float | None], str],
 ) -> list[list[str]]:
     count = len(history.step_seconds)
     together = max(1, math.ceil(count / MOST_TABLE_ROWS))
     rows = [["from", *columns]]
     for first in range(0, count, together):
-        cells = [_known(values[first : first + together]) for values in columns.values()]
-        if any(cells):
+        part = slice(first, first + together)
+        cells = [combine(values[part], history.steps[part]) for values in columns.values()]
+        if any(cell is not None for cell in cells):
             when = axis.label(history.started + first * history.interval_seconds)
-            rows.append([when, *(show(combine(cell) if cell else None) for cell in cells)])
+            rows.append([when, *map(show, cells)])
     return rows

@@ -6,17 +6,19 @@ import math
 import statistics
 from collections import defaultdict
 
+from stepwatch.engine.state.step_totals import BETWEEN_STEPS
 from stepwatch.status.document import Job
 from stepwatch.status.report import History
 from stepwatch.views import words
 from stepwatch.views.report.axes import HEIGHT, TimeAxis
-from stepwatch.views.report.charts import Chart, Shape
+from stepwatch.views.report.charts import Chart, Shape, mean_over_steps
 
 MOST_ROWS = 32
 MOST_LABELS = 8
 MOST_TABLE_ROWS = 10
 EXCESSES = (0.05, 0.1, 0.25, 0.5, 1.0)
 _LEVELS = (f"under {EXCESSES[0]:.0%}", *(f"{excess:.0%}+" for excess in EXCESSES))
+_NO_WORK = ("communication", *BETWEEN_STEPS)
 Rows = dict[int, list[float | None]]  # by rank, a value for each interval
 
 
@@ -46,7 +48,7 @@ def heat_map(history: History, job: Job, axis: TimeAxis) -> Chart | None:
                 places = [place for place, _ in cells]
                 left, right = edges[places[0]], edges[places[-1] + 1]
                 paths[level] += f"M{left:g} {number * height:.4g}H{right:g}v{filled:.4g}H{left:g}Z"
-    table = _slowest(history, excesses)
+    table = _slowest(history, job, excesses)
     slowest = (
         f"Rank {table[1][0]} worked longest: {table[1][1]} a step, {table[1][2]} against the median rank."
     )
@@ -82,11 +84,13 @@ def _span(ranks: list[int]) -> str:
     return str(ranks[0]) if len(ranks) == 1 else f"{ranks[0]}-{ranks[-1]}"
 
 
-def _slowest(history: History, excesses: Rows) -> list[list[str]]:
-    known = {rank: [excess for excess in row if excess is not None] for rank, row in excesses.items()}
-    means = {rank: statistics.fmean(row) for rank, row in known.items()}
+def _slowest(history: History, job: Job, excesses: Rows) -> list[list[str]]:
+    """The work is that of the steps which make the job's step time, so it cannot be the longer."""
+    means = {rank: mean_over_steps(row, history.steps) or 0.0 for rank, row in excesses.items()}
+    phases = {rank.rank: rank.phase_seconds for rank in job.ranks}
     rows = [["slowest ranks", "work a step", "over the median", "at worst"]]
     for rank in sorted(means, key=lambda rank: -means[rank])[:MOST_TABLE_ROWS]:
-        work = statistics.fmean(work for work in history.work_seconds[rank] if work is not None)
-        rows.append([str(rank), words.duration(work), f"{means[rank]:+.0%}", f"{max(known[rank]):+.0%}"])
+        work = sum(seconds for phase, seconds in phases.get(rank, {}).items() if phase not in _NO_WORK)
+        worst = max(excess for excess in excesses[rank] if excess is not None)
+        rows.append([str(rank), words.duration(work or None), f"{means[rank]:+.0%}", f"{worst:+.0%}"])
     return rows

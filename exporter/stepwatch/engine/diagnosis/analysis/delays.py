@@ -2,11 +2,13 @@
 
 import bisect
 from collections.abc import Iterable
+from dataclasses import replace
 from operator import attrgetter
 from typing import NamedTuple
 
 from stepwatch.engine.diagnosis.analysis.pace import WaitOf
 from stepwatch.engine.diagnosis.analysis.steady import Steady
+from stepwatch.engine.diagnosis.finding import Finding
 from stepwatch.engine.state.step_totals import BETWEEN_STEPS
 
 KEPT = 16
@@ -28,6 +30,12 @@ class Recurrence(NamedTuple):
     @property
     def share(self) -> float:
         return self.seconds / self.period
+
+    def dated(self, finding: Finding) -> Finding:
+        """From the first delay to the last. What causes them may have come and gone a period further out."""
+        first, last = self.delays[0], self.delays[-1]
+        began_at = first.ended_at - first.seconds
+        return replace(finding, began_at=began_at, recurred_at=last.ended_at, precision_seconds=self.period)
 
 
 class Delays:

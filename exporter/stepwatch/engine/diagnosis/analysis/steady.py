@@ -13,6 +13,7 @@ from stepwatch.engine.state.window import MIN_KEPT, Slice, Window
 ENOUGH_OF_WINDOW = 1 / 6
 ENOUGH_SLICES, ENOUGH_STEPS = 3, 10
 LATEST_SLICES = 10
+MERGED_SECONDS = 15.0  # of a slice with enough steps to be a sample of its own
 
 
 class Cost(NamedTuple):
@@ -44,6 +45,12 @@ class Steady:
         sums["other"] = max(0.0, self.seconds - sum(sums.values()))
         return {phase: seconds / self.steps for phase, seconds in sums.items()}
 
+    @property
+    def is_merged(self) -> bool:
+        """Whether few slices tell as much as many do, as in a record's merged past."""
+        least = (piece.steps >= ENOUGH_SLICES and piece.seconds >= MERGED_SECONDS for piece in self.slices)
+        return len(self.slices) > 1 and all(least)
+
     def cost_of(self, phase: str) -> Cost:
         """Without the slice that had most of it: one hiccup is not a pattern."""
         if phase == "other":
@@ -68,15 +75,20 @@ class Steady:
         return Steady(self.slices[-count:])
 
 
-def steady_steps(window: Window, now: float, length: float, is_last: bool) -> Steady | None:
+def steady_steps(
+    window: Window, now: float, length: float, is_last: bool, since: float | None
+) -> Steady | None:
     """None until there is enough to judge, and once the last step has left the window.
 
-    A last verdict takes the steps that there are, however short or long ago they were.
+    A last verdict takes the steps that there are, however short or long ago they were. With `since`, only the
+    steps after that are judged, so that those before a change do not blur those after it.
     """
     if not is_last and not window.is_current(now, length):
         return None
     slices = [piece for piece in window.slices if piece.steps and not piece.is_warm_up]
-    if not slices:
+    if since is not None:
+        slices = [piece for piece in slices if piece.started_at + piece.ended_at > 2 * since]
+    if len(slices) < (1 if since is None else 2):
         return None
     # The window ends at the last step, so that a rank which stops is not judged on ever fewer steps.
     inside = len(slices) - bisect.bisect_left(
@@ -84,7 +96,7 @@ def steady_steps(window: Window, now: float, length: float, is_last: bool) -> St
     )
     steady = Steady(slices[-max(inside, MIN_KEPT) :])
     is_long = max(steady.seconds, now - steady.slices[0].opened_at) >= ENOUGH_OF_WINDOW * length
-    is_many = len(steady.slices) >= ENOUGH_SLICES or steady.steps >= ENOUGH_STEPS
+    is_many = len(steady.slices) >= ENOUGH_SLICES or steady.steps >= ENOUGH_STEPS or steady.is_merged
     return steady if (is_long or is_last) and is_many and steady.seconds > 0 else None
 
 

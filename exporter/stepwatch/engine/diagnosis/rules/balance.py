@@ -71,7 +71,8 @@ def uneven_work(job: JobFacts) -> dict[int, Finding]:
         figures = evidence(
             "uneven_work", cost=cost, delay=delay, stages_share=heavy and heavy.cost, **_spread(facts)
         )
-        found[rank] = Finding("uneven_work", figures, cost=cost.share, is_in_turn=True)
+        finding = Finding("uneven_work", figures, cost=cost.share, is_in_turn=True)
+        found[rank] = delay.dated(finding) if delay else finding
     return found
 
 

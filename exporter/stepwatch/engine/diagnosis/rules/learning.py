@@ -21,4 +21,9 @@ def not_learning(job: JobFacts) -> dict[int, Finding]:
         alike=[number for number in episodes if number != first and order[number] == order[first]],
         ranks=len(episodes),
     )
-    return {first: Finding("not_learning", figures, cost=1.0)}
+    step = rank.window.usual_step_seconds() or 0.0
+    began_at = (rank.stepped_at or job.ranks[first].now) - step * (
+        rank.attempt.steps - episode.first_step + 1
+    )
+    precision = rank.window.slices[-1].seconds if rank.window.slices else 0.0
+    return {first: Finding("not_learning", figures, cost=1.0, began_at=began_at, precision_seconds=precision)}

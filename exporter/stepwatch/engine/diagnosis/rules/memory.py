@@ -39,7 +39,17 @@ def leak(facts: RankFacts) -> Finding | None:
             return None
     elif facts.bar("memory_leak", left) > facts.config.thresholds.leak_horizon_seconds:
         return None
-    return Finding("memory_leak", evidence("memory_leak", rate=rate, held=floors[-1].bytes, left=left), left)
+    figures = evidence("memory_leak", rate=rate, held=floors[-1].bytes, left=left)
+    level, risen = _last_level(sorted({*history.floors, *floors}))
+    began_at = steady.slices[-1].ended_at - (steady.slices[-1].attempt_seconds - level)
+    return Finding("memory_leak", figures, left, began_at=began_at, precision_seconds=risen - level)
+
+
+def _last_level(floors: list[Floor]) -> tuple[float, float]:
+    """Seconds into the attempt: of the last floor that was still near the lowest, and of the next."""
+    lowest = min(floor.bytes for floor in floors)
+    level = max(at for at, floor in enumerate(floors) if floor.bytes < lowest + LEAST_LEAK_BYTES)
+    return floors[level].seconds, floors[min(level + 1, len(floors) - 1)].seconds
 
 
 def _steady_growth(floors: list[Floor]) -> float | None:
@@ -110,4 +120,4 @@ def out_of_memory(facts: RankFacts) -> Finding | None:
     figures = evidence(
         "out_of_memory", failure=failure, age=age, stack=stack, predicted=predicted, remedy=facts.remedy
     )
-    return Finding("out_of_memory", figures, is_certain=True, stack=stack)
+    return Finding("out_of_memory", figures, is_certain=True, began_at=failure.at, stack=stack)

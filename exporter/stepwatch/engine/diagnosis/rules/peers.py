@@ -104,7 +104,8 @@ def _often_late(job: JobFacts, stage: Stage) -> dict[int, Finding]:
     found = {}
     for number, own in recurring.items():
         phase = max(own.delays, key=lambda delay: delay.seconds).phase
-        found[number] = Finding("straggler", evidence("often_late", phase=phase, delay=own), cost=own.share)
+        figures = evidence("often_late", phase=phase, delay=own)
+        found[number] = own.dated(Finding("straggler", figures, cost=own.share))
     return found
 
 

@@ -70,13 +70,19 @@ def checkpoint_bound(facts: RankFacts) -> Finding | None:
     share = saving.seconds / saving.period
     if share <= facts.bar("checkpoint_bound", facts.config.thresholds.checkpoint_share):
         return None
-    return Finding("checkpoint_bound", evidence("checkpoint_bound", **saving._asdict()), cost=share)
+    figures = evidence("checkpoint_bound", **saving._asdict())
+    began_at = min(facts.now - 2 * saving.period, facts.steady.slices[0].started_at)  # it takes two to tell
+    return Finding(
+        "checkpoint_bound", figures, cost=share, began_at=began_at, precision_seconds=saving.period
+    )
 
 
 def slowdown(facts: RankFacts, job: JobFacts) -> Finding | None:
     """Silent when a finding that says more accounts for it."""
     usual, latest = facts.history.usual, facts.latest
-    if usual is None or latest is None or len(latest.slices) < ENOUGH_TO_COMPARE:
+    if usual is None or latest is None:
+        return None
+    if len(latest.slices) < ENOUGH_TO_COMPARE and not latest.is_merged:
         return None
     # Nearly every round ends here, which spares it the rest.
     if (
@@ -162,4 +168,4 @@ def _recurring_stalls(facts: RankFacts, job: JobFacts, phase: str) -> Finding | 
     if not any(d.phase == phase and d.seconds >= delay.seconds / 2 for d in facts.history.delays.kept):
         return None
     figures = evidence("recurring_stalls", phase=phase, delay=delay)
-    return Finding(cause, figures, cost=delay.share, is_in_turn=True)
+    return delay.dated(Finding(cause, figures, cost=delay.share, is_in_turn=True))
