@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import socket
 import sys
 import zlib
@@ -10,7 +11,7 @@ from pathlib import Path
 
 from stepwatch.client.integrations.ray import worker as ray_worker
 from stepwatch.client.kubernetes import pod_keys
-from stepwatch.runs.format import FOLDER_VARIABLE
+from stepwatch.runs.format import COMMAND_FILE_VARIABLE, FOLDER_VARIABLE
 from stepwatch.wire.limits import MAX_RANK
 from stepwatch.wire.lines import as_label
 
@@ -24,6 +25,7 @@ _LAUNCHERS = (
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"),
     ("PMIX_RANK", "PMIX_SIZE", "PMIX_LOCAL_RANK"),
 )
+_RETRY_OPTION = re.compile(r"resum|restart|restore|retry|attempt|(ckpt|checkpoint)(?![-_]?(dir|every|ing))")
 _FIRST_SPECIAL_STEP = 0xFFFFFFF0  # Slurm's ids for a batch script or an interactive shell
 
 
@@ -58,6 +60,40 @@ def identify(job: str | None, rank: int | None, world_size: int | None, gpu: str
         **_slurm_keys(),
         **pod,
     }
+
+
+def trial_keys(resumes: bool) -> dict[str, object]:
+    """For the first model that this process trains. Ray starts workers whose commands say nothing."""
+    process = os.urandom(8).hex()
+    command = [os.environ.get(name, "") for name in ("STEPWATCH_LAUNCH", COMMAND_FILE_VARIABLE)]
+    is_of_a_command = any(command) and not ray_worker.is_worker()
+    return {
+        "sweep": _digest([*command, os.environ.get("SLURM_RESTART_COUNT", "")])
+        if is_of_a_command
+        else process,
+        "process": process,
+        "command": _digest(_without_retry_options(sys.argv)),
+        "group": _first_of("MASTER_PORT"),
+        "resumes": resumes or bool(_number("TORCHELASTIC_RESTART_COUNT")),
+    }
+
+
+def _without_retry_options(words: list[str]) -> list[str]:
+    """A wrapper may add `--resume last.pt`, or `ckpt_path=last.pt`, to the command that it tries again."""
+    kept, skips_value = words[:1], False
+    for word in words[1:]:
+        name, has_value, _ = word.partition("=")
+        is_option = word.startswith("-") or bool(has_value)
+        is_dropped = bool(_RETRY_OPTION.search(name.lower())) if is_option else skips_value
+        skips_value = is_dropped and is_option and not has_value
+        if not is_dropped:
+            kept.append(word)
+    return kept
+
+
+def _digest(words: list[str]) -> str:
+    """Too short to give away a secret on a command line."""
+    return f"{zlib.crc32(ascii(words).encode()):08x}"
 
 
 def _job_name() -> str | None:

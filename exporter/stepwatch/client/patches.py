@@ -23,6 +23,7 @@ PATCHES = {
     "modules": "forward time and tokens",
     "backward": "backward time and the loss",
     "optimizer": "steps",
+    "trials": "the trials of a sweep",
     "grad_scaler": "skipped updates",
     "loader": "data wait",
     "loader_workers": "the stacks of loader workers",

@@ -8,13 +8,15 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 from stepwatch.client.exit import signals
 from stepwatch.client.exit.bye import bye_keys, place_of
 from stepwatch.client.exit.monitor_link import MonitorLink
 from stepwatch.client.exit.status import Exit, final_exit, watch_exit
 from stepwatch.client.output.recorder import Recorder
-from stepwatch.client.output.sender import Sender
+from stepwatch.client.output.sender import JOIN_SECONDS, Sender
 from stepwatch.client.output.transport import choose_transport
 from stepwatch.client.patches import apply
 from stepwatch.client.record import StepRecord
@@ -60,12 +62,15 @@ class Session:
         self.training_thread: Callable[[], int | None] = lambda: threading.main_thread().ident
         self._is_idle, self._idle_seconds, self._ticked_at = False, 0.0, time.monotonic()
         folder = os.environ.get(FOLDER_VARIABLE)
-        recorder = Recorder(os.path.abspath(folder), identity) if folder else None
+        self._folder, self._address = folder and os.path.abspath(folder), address
         self._signals, self._oom_kills = signals.HandledSignals(), OomKills(oom_file())
-        self.monitor = MonitorLink(recorder.path if recorder else None, self._oom_kills.file)
-        transport = choose_transport(address, identity["rank"])
-        self.sender = Sender(transport, identity, self._tick, self._heartbeat, recorder, self.monitor)
-        timeline.submit = self._submit
+        self._senders: list[Sender] = []  # one for each trial
+        self.sender = self._open(identity, self._tick, self._heartbeat)
+        timeline.submit = partial(self._submit, self.sender)
+
+    @property
+    def monitor(self) -> MonitorLink:
+        return self.sender.monitor
 
     def start(self) -> None:
         atexit.register(self._close_at_exit)
@@ -81,6 +86,30 @@ class Session:
         identity = {**self.sender.identity, **keys}
         if identity != self.sender.identity:
             self.sender.identity = identity
+
+    def begin_trial(self, index: int) -> None:
+        """The trial before ends once its device has finished its steps."""
+        ended, timeline = self.sender, self.timeline
+        ended.tick, ended.heartbeat = lambda: None, self._plain_heartbeat
+        following = self.sender = self._open(self._identity_of(index, {}), self._tick, self._heartbeat)
+
+        def end() -> None:
+            timeline.submit = partial(self._submit, following)
+            ended.close({})
+
+        timeline.hand_over(end)
+        following.start()
+
+    def open_beside(self, index: int, description: dict[str, int], is_over: Callable[[], bool]) -> Sender:
+        """For a trial on another thread, whose records come from the caller."""
+        identity = self._identity_of(index, description)
+        sender = self._open(identity, lambda: sender.close({}) if is_over() else None, self._plain_heartbeat)
+        sender.start()
+        return sender
+
+    def note_progress(self) -> None:
+        """Of a trial on another thread. The process is stuck only once none of them moves."""
+        self._moved_at = time.monotonic()
 
     def report_now(self, memory: dict[str, float]) -> None:
         """For what cannot wait for the end of a step, as there may never be one."""
@@ -101,10 +130,10 @@ class Session:
         if isinstance(error, DeviceError):
             # It cannot wait for the exit, as NCCL's watchdog aborts the process when it meets the same error.
             self.timeline.report_counts()
-            self.sender.close(self._bye(Exit(error.__cause__), None))
-            self.sender.join()
+            self._end_senders(self._bye(Exit(error.__cause__), None))
+            self._join()
         else:
-            self.sender.close(bye_keys(Exit(is_known=False)))
+            self._end_senders(bye_keys(Exit(is_known=False)))
 
     def close(self, exit: Exit) -> None:
         try:
@@ -113,10 +142,43 @@ class Session:
                 self.timeline.finish()
                 self.is_active = False
                 bye = self._bye(exit, self._signals.ending_signal(self.timeline.steps))
-                self.sender.close(bye, stays_connected="exit_unknown" in bye)
+                self._end_senders(bye, stays_connected="exit_unknown" in bye)
         except Exception as fault:
             self.fail(fault)
-        self.sender.join()
+        self._join()
+
+    def _open(
+        self,
+        identity: dict[str, object],
+        tick: Callable[[], None],
+        heartbeat: Callable[[], dict[str, object]],
+    ) -> Sender:
+        recorder = Recorder(self._folder, identity) if self._folder else None
+        monitor = MonitorLink(recorder.path if recorder else None, self._oom_kills.file)
+        transport = choose_transport(self._address, identity["rank"])
+        self._senders.append(sender := Sender(transport, identity, tick, heartbeat, recorder, monitor))
+        return sender
+
+    def _identity_of(self, index: int, description: dict[str, int]) -> dict[str, object]:
+        identity: dict[str, Any] = self.sender.identity
+        trial = {**identity["trial"], "index": index, "resumes": False}
+        return {**identity, "attempt": os.urandom(8).hex(), "trial": trial, "description": description}
+
+    def _plain_heartbeat(self) -> dict[str, object]:
+        return {"phase": "idle" if self._is_idle else "other", "still_seconds": 0.0}
+
+    def _end_senders(self, bye: dict[str, object], stays_connected: bool = False) -> None:
+        """An error is that of the trial on the tracker's thread. A signal ends them all."""
+        for sender in self._senders:
+            if sender is self.sender:
+                sender.close(bye, stays_connected)
+            else:
+                sender.close({"signal": bye.get("signal")})
+
+    def _join(self) -> None:
+        deadline = time.monotonic() + JOIN_SECONDS
+        for sender in reversed(self._senders):
+            sender.join(deadline)
 
     def _bye(self, exit: Exit, handled_signal: str | None) -> dict[str, object]:
         keys = {**bye_keys(exit, handled_signal), **self.position_keys(None, CALLS_IN_A_BYE)}
@@ -130,17 +192,18 @@ class Session:
 
     def _abandon(self) -> None:
         self.is_active = False
-        self.sender.abandon()
-        self.monitor.close()
+        for sender in self._senders:
+            sender.abandon()
+            sender.monitor.close()
         self.sampler.workers.close()
 
-    def _submit(self, record: StepRecord) -> None:
+    def _submit(self, sender: Sender, record: StepRecord) -> None:
         if self._idle_seconds and record.steps:  # the time between a notebook's cells is in no step
             unnamed = max(0.0, record.seconds - sum(record.phases.values()))
             idle = min(self._idle_seconds, unnamed)
             record.seconds -= idle
             self._idle_seconds -= idle
-        self.sender.submit(record)
+        sender.submit(record)
 
     def _tick(self) -> None:
         now, timeline, earlier = time.monotonic(), self.timeline, self._progress

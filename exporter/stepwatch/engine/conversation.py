@@ -12,6 +12,7 @@ from stepwatch.engine.state.description import take_description
 from stepwatch.engine.state.job import Job
 from stepwatch.engine.state.rank import Peer, Rank
 from stepwatch.engine.state.registry import Member, Registry
+from stepwatch.engine.state.trials import REST, split_name
 from stepwatch.wire.lines import LineSplitter
 from stepwatch.wire.messages import Bye, Device, Heartbeat, Hello, Message, RefusedError, Step, decode
 
@@ -154,14 +155,19 @@ class Conversation:
             raise RefusedError("unauthorized", "the token is missing or wrong")
         hello.job = self._dialled_job or hello.job
         before = self._member
+        if before and hello.trial and split_name(before.job.config.name)[0] == hello.job:
+            hello.job = before.job.config.name
         if before and (before.job.config.name, before.rank.number) != (hello.job, hello.rank):
             self._leave(Bye())
         if self._member is None:
             # A restarted rank must not pass for a second job because its predecessor's end is still unread.
             for rival in self._registry.rivals(hello, self._peer):
                 rival.catch_up()
+            hello.job = self._registry.trial_name(hello, self._peer)
         if self._is_closed:
             raise RefusedError("superseded", "this attempt has connected again since")
+        if split_name(hello.job)[1] == REST:  # no one model's keys fit their steps
+            hello.description = None
         description, too_large = take_description(hello)
         if restarted := self._registry.restarted_by(hello, self._peer):
             self._before_restart(restarted)

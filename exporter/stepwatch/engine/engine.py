@@ -24,6 +24,7 @@ from stepwatch.engine.state.budget import UNLIMITED, Budget
 from stepwatch.engine.state.job import Job
 from stepwatch.engine.state.rank import Peer, Rank
 from stepwatch.engine.state.registry import Clock, Registry
+from stepwatch.engine.state.trials import split_name
 from stepwatch.holders.holder import Holders, with_announced
 
 MAX_SUMMARIES, SUMMARY_SECONDS = 32, 7 * 86400
@@ -127,7 +128,8 @@ class Engine:
             summaries.pop(job.name, None)
             summaries[job.name] = now, summary_of(view)
             if len(summaries) > MAX_SUMMARIES:
-                del summaries[next(iter(summaries))]
+                trials = (name for name in summaries if split_name(name)[1] > 1)  # a sweep makes way first
+                del summaries[next(trials, next(iter(summaries)))]
 
         self._registry.expire(summarise)
         for name in [name for name, (at, _) in summaries.items() if at < now - SUMMARY_SECONDS]:

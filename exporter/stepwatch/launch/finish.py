@@ -17,8 +17,9 @@ import sys
 from stepwatch.client.exit.bye import bye_keys
 from stepwatch.client.exit.status import final_exit
 from stepwatch.client.safety.notices import QUIET_VARIABLE, warn_once
+from stepwatch.runs.format import COMMAND_FILE_VARIABLE
 
-FILE_VARIABLE = "STEPWATCH_COMMAND_FILE"
+FILE_VARIABLE = COMMAND_FILE_VARIABLE
 PID_VARIABLE = "STEPWATCH_COMMAND_PID"
 PYTHON_VARIABLE = "STEPWATCH_PYTHON"
 SUMMARY_SECONDS, QUIET_SECONDS = 15.0, 3.0

@@ -13,6 +13,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from stepwatch.engine.ending import ExitEvidence
+from stepwatch.report.trials import name_trials
 from stepwatch.runs import format
 from stepwatch.runs.processes import state_of
 from stepwatch.views.words import counted
@@ -143,6 +144,7 @@ def read_folder(path: Path, ends_only: bool = False) -> RunFolder:
             (folder.ranks if name.startswith(format.RANK_PREFIX) else folder.commands).append(file)
     if not folder.ranks and not folder.commands:
         raise UnreadableRunError(f"nothing in {path} can be read. {' '.join(folder.problems)}")
+    name_trials(folder.ranks)
     return folder
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from stepwatch.engine.causes import CAUSES
 from stepwatch.engine.ending import Ending, Verdict, ending_of, verdict_of
+from stepwatch.engine.state.trials import split_name
 from stepwatch.report.files import RunFile, RunFolder
 from stepwatch.status.document import Finding
 from stepwatch.status.report import Run
@@ -15,10 +16,12 @@ def run_of(folder: RunFolder, findings: Sequence[Finding] = ()) -> Run:
     files = folder.ranks + folder.commands
     ranks = latest_attempts(folder)
     commands = _latest_commands(folder.commands, ranks)
-    started, (outcome, cause, _) = min(file.started for file in files), verdict_on(ranks, commands, findings)
+    started, trials = min(file.started for file in files), _by_trial(ranks)
+    outcome, cause, _ = verdict_on(_deciding(trials, commands), commands, findings)
     live = [file.ended + file.age for file in files if file.is_live and outcome == "running"]
     until = max([*live, *(file.ended for file in files)])
-    names = [file.hello.job for file in ranks if file.hello] + [file.header.job for file in folder.commands]
+    names: list[str | None] = [split_name(file.hello.job)[0] for file in ranks if file.hello]
+    names += [file.header.job for file in folder.commands]
     codes = [file.bye.exit_code for file in commands if file.bye]
     return Run(
         id=folder.path.name,
@@ -30,8 +33,26 @@ def run_of(folder: RunFolder, findings: Sequence[Finding] = ()) -> Run:
         outcome=outcome,
         cause=cause,
         exit_code=max((code for code in codes if code is not None), default=None),
-        ranks=len(ranks),
+        ranks=max(map(len, trials)),
+        trials=len(trials),
+        failed_trials=sum(verdict_on(each, []).outcome in ("failed", "lost") for each in trials),
     )
+
+
+def _by_trial(ranks: list[RunFile]) -> list[list[RunFile]]:
+    """The files of each trial, with the last to end last. A run that is no sweep is one."""
+    trials: dict[int, list[RunFile]] = {}
+    for file in ranks:
+        trials.setdefault(split_name(file.hello.job)[1] if file.hello else 1, []).append(file)
+    return sorted(trials.values(), key=lambda files: max(file.ended for file in files)) or [[]]
+
+
+def _deciding(trials: list[list[RunFile]], commands: list[RunFile]) -> list[RunFile]:
+    """A sweep goes on after a trial has failed. Only if the command failed too may the last be the cause."""
+    if len(trials) == 1:
+        return trials[0]
+    live = [file for files in trials for file in files if file.is_live]
+    return live or ([] if verdict_on([], commands).outcome == "completed" else trials[-1])
 
 
 def latest_attempts(folder: RunFolder) -> list[RunFile]:

@@ -20,7 +20,8 @@ class _Player:
 
     def __init__(self, file: RunFile, engine: Engine, origin: float, stays_open: bool) -> None:
         self.file, self.offset = file, file.started - origin
-        self._conversation = engine.connect(Peer(keeps_name=True))  # a requeued run is still one job
+        # A requeued run is still one job, and a trial has its name already.
+        self._conversation = engine.connect(Peer(keeps_name=True), job=file.hello.job if file.hello else None)
         self._messages: Iterator[tuple[float, Message]] = file.messages()
         self._stays_open = stays_open
         self.is_greeted = self._is_stopped = False

@@ -13,7 +13,7 @@ from stepwatch.wire.lines import as_label, encode
 
 FORMAT, VERSION = "stepwatch-run", 1
 RANK_PREFIX, COMMAND_PREFIX, SUFFIX = "rank-", "command-", ".jsonl"
-FOLDER_VARIABLE = "STEPWATCH_RECORD"
+FOLDER_VARIABLE, COMMAND_FILE_VARIABLE = "STEPWATCH_RECORD", "STEPWATCH_COMMAND_FILE"
 
 
 def is_run_file(name: str) -> bool:

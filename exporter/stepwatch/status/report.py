@@ -17,7 +17,9 @@ class Run(Struct, frozen=True, kw_only=True):
     outcome: Outcome
     cause: EndCause | None = None
     exit_code: int | None  # the command's
-    ranks: int  # that have recorded
+    ranks: int  # that have recorded, in the largest trial
+    trials: int = 1  # those past the limit count as one
+    failed_trials: int = 0
 
 
 class History(Struct, frozen=True, kw_only=True):

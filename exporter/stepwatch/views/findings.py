@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from stepwatch.engine.state.trials import split_name
 from stepwatch.status.document import APART_SECONDS, Finding
 from stepwatch.views import words
 from stepwatch.views.stacks import ShownStack, shown_stacks
@@ -12,7 +13,7 @@ MAX_GROUPS = 64
 
 @dataclass(frozen=True)
 class FindingGroup:
-    """One cause in one job at one time, on one rank or many."""
+    """One cause in one job at one time, on one rank or many, or in several trials of a sweep."""
 
     findings: list[Finding]
     is_past: bool
@@ -27,7 +28,16 @@ class FindingGroup:
 
     @property
     def ranks(self) -> str:
-        return words.rank_list(finding.rank for finding in self.findings)
+        return words.rank_list({finding.rank for finding in self.findings})
+
+    @property
+    def trials(self) -> int:
+        return len({finding.job for finding in self.findings})
+
+    @property
+    def job(self) -> str:
+        name = self.first.job
+        return name if self.trials == 1 else f"{self.trials:,} trials of {split_name(name)[0]}"
 
     @property
     def label(self) -> str:
@@ -76,6 +86,8 @@ class FindingGroup:
     def evidence(self) -> str:
         """The rules speak in the present, so a past finding says that it quotes them."""
         first = self.first
+        if self.trials > 1:
+            return f"In trial {split_name(first.job)[1]}: {first.evidence}"
         if self.is_past:
             return f"At the time{f', on rank {first.rank}' * self.evidence_differs}: {first.evidence}"
         return f"Rank {first.rank}: {first.evidence}" if self.evidence_differs else first.evidence
@@ -114,6 +126,16 @@ def _goes_with(finding: Finding, first: Finding, until: float) -> bool:
     ends = finding.episodes[-1][1], first.episodes[-1][1]
     slack = max(finding.precision_seconds + first.precision_seconds, (max(ends) - first.started) / 4)
     return finding.started - first.started <= slack and max(ends) - min(ends) <= slack
+
+
+def across_trials(groups: list[FindingGroup]) -> list[FindingGroup]:
+    """What slows one trial mostly slows them all, and is told once. Each failure has its own story."""
+    joined: dict[tuple[str, str, str, bool], list[Finding]] = {}
+    for group in groups:
+        first = group.first
+        job = first.job if first.severity == "critical" else split_name(first.job)[0]
+        joined.setdefault((job, first.cause, group.ranks, group.is_past), []).extend(group.findings)
+    return [FindingGroup(members, key[-1]) for key, members in joined.items()]
 
 
 def alarms(findings: Iterable[FindingGroup]) -> dict[tuple[str, int, str], str]:

@@ -85,6 +85,10 @@ def state(job: Job) -> str:
     return job.outcome or ("failed" if any(map(has_failed, job.ranks)) else "lost")
 
 
+def steps(job: Job) -> int:
+    return max((rank.steps for rank in job.ranks), default=0)
+
+
 def size(job: Job) -> str:
     if job.world_size and job.world_size > len(job.ranks) > 0:
         return f"{len(job.ranks):,} of {job.world_size:,} ranks report here"

@@ -66,13 +66,14 @@ def _left_out(count: int, noun: str) -> list[RenderableType]:
 
 
 def finding_parts(groups: list[FindingGroup]) -> Iterator[RenderableType]:
+    groups = findings.across_trials(groups)
     for group in groups[: findings.MAX_GROUPS]:
         first = group.first
         yield Text.assemble(
             plain(f"{first.cause} {group.label}", "bold")
             if group.is_past
             else plain(f"{first.severity.upper()} {first.cause}", _SEVERITIES.get(first.severity, "bold")),
-            plain(f" on {group.ranks} of {first.job}", "" if group.is_past else "bold"),
+            plain(f" on {group.ranks} of {group.job}", "" if group.is_past else "bold"),
             plain(group.timing and f", {group.timing}", "dim"),
         )
         yield _indented(plain(words.prose(group.evidence)))

@@ -12,6 +12,7 @@ MAX_MODEL_CONFIG_BYTES = 64 * 1024
 MAX_SECONDS = 1e9
 MAX_AMOUNT = 1e24
 MAX_RANK = 2**24
+MAX_TRIALS = 100  # of a sweep, with figures of their own
 WARM_UP_STEPS = 5  # of an attempt: the recorder keeps them apart, and the engine leaves them out
 MAX_FRAMES = 32  # of a stack
 MAX_PATH_LENGTH = 256

@@ -90,6 +90,17 @@ class StageWeights(Struct, gc=False):
     trainable_parameters: Count
 
 
+class Trial(Struct, gc=False):
+    """What tells a sweep's next trial from another attempt."""
+
+    sweep: Text  # the same for all that one command starts
+    process: Text
+    index: Count = 0  # among the models of its process
+    command: Text | None = None
+    group: Text | None = None  # the same for ranks that train together
+    resumes: bool = False
+
+
 class Hello(Struct, tag="hello"):
     v: int
     job: Label
@@ -116,6 +127,7 @@ class Hello(Struct, tag="hello"):
     coordinates: Place | None = None
     node_ranks: tuple[Index, Size] | None = None  # the first on this node, and how many
     stage: StageWeights | None = None
+    trial: Trial | None = None
 
 
 class Device(Struct, tag="device"):

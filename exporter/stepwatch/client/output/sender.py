@@ -30,6 +30,7 @@ TICK_SECONDS = 0.2
 HEARTBEAT_SECONDS = 1.0
 RECONNECT_SECONDS, MOST_RECONNECT_SECONDS = 0.5, 10.0  # the wait doubles with each failure
 FLUSH_SECONDS = 1.0
+JOIN_SECONDS = 2 * FLUSH_SECONDS
 MAX_QUEUE = 1024
 MAX_BACKLOG = 16
 RECENT_SECONDS = 5.0  # older records would misrepresent the daemon's window, so they go as totals
@@ -47,11 +48,11 @@ class Sender:
     ) -> None:
         self.identity = identity  # replace it, and the daemon gets a new hello
         self._transport = transport
-        self._tick = tick
-        self._heartbeat = heartbeat
+        self.tick = tick
+        self.heartbeat = heartbeat
         self._due_heartbeat: dict[str, object] | None = None
         self._recorder = recorder
-        self._monitor = monitor
+        self.monitor = monitor
         self._queue: deque[StepRecord] = deque()
         self._messages: deque[dict[str, object]] = deque(maxlen=256)
         self._backlog: list[StepRecord] = []
@@ -68,6 +69,10 @@ class Sender:
         # Not an Event: before Python 3.11 its timeout follows the wall clock, which may step back.
         self._wake_reader, self._wake_writer = map(Descriptor, os.pipe())
         self._thread = Thread(self._run)
+
+    @property
+    def is_dialled(self) -> bool:
+        return self._transport.waits_for_daemon
 
     def start(self) -> None:
         if self._recorder is not None:  # from here, or a fork could meet a thread not yet known as ours
@@ -89,12 +94,12 @@ class Sender:
 
     def close(self, keys: dict[str, object], stays_connected: bool = False) -> None:
         """It stays connected until the process ends, for whoever can tell its exit status from outside."""
-        self._stays_connected, self._bye = stays_connected, {"type": "bye", **keys}
-        self._wake_writer.close()
+        if self._bye is None:
+            self._stays_connected, self._bye = stays_connected, {"type": "bye", **keys}
+            self._wake_writer.close()
 
-    def join(self) -> None:
-        deadline = time.monotonic() + FLUSH_SECONDS * 2
-        self._thread.join(FLUSH_SECONDS * 2)
+    def join(self, deadline: float) -> None:
+        self._thread.join(deadline - time.monotonic())
         if self._recorder is not None:
             self._recorder.join(deadline - time.monotonic())
 
@@ -110,25 +115,25 @@ class Sender:
     def _run(self) -> None:
         try:
             while self._bye is None:
-                self._tick()
+                self.tick()
                 self._exchange()
-                self._monitor.attend(self._socket)
+                self.monitor.attend(self._socket)
                 stay_unlisted()
                 # Each tick samples the stack, and an even pace would keep meeting one part of the step.
                 self._sleep(TICK_SECONDS * self._jitter.uniform(0.6, 1.2))
             if not self._stays_connected:
-                self._monitor.dismiss()
+                self.monitor.dismiss()
             if self._recorder is not None:
                 self._gather(time.monotonic())
                 self._recorder.close(self._bye)
             self._flush(self._bye)
-            self._monitor.attend(self._socket)
+            self.monitor.attend(self._socket)
         except Exception as error:
             self._stays_connected = False
             warn_once("sender", f"reporting stopped after an internal error: {error!r}")
         finally:
             if not self._stays_connected:
-                self._monitor.dismiss()
+                self.monitor.dismiss()
                 self._disconnect()
             self._transport.close(owner=True)
             self._wake_reader.close()
@@ -158,7 +163,7 @@ class Sender:
     def _beat(self, now: float) -> None:
         if now >= self._next_heartbeat:
             self._next_heartbeat = now + HEARTBEAT_SECONDS - TICK_SECONDS / 2
-            self._due_heartbeat = {"type": "heartbeat", **self._heartbeat()}
+            self._due_heartbeat = {"type": "heartbeat", **self.heartbeat()}
             if self._recorder is not None:
                 self._recorder.heartbeat(self._due_heartbeat)
         if self._recorder is not None:

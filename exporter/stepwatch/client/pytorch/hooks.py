@@ -14,6 +14,7 @@ from stepwatch.client.pytorch.memory import MemoryWatcher
 from stepwatch.client.pytorch.model_calls import ModelCalls
 from stepwatch.client.pytorch.patching import Function, patch
 from stepwatch.client.pytorch.reporter import Reporter
+from stepwatch.client.pytorch.trials import Trials
 from stepwatch.client.pytorch.updates import Updates
 from stepwatch.client.timing.tracker import Leave
 
@@ -25,8 +26,12 @@ class Hooks:
         self.reporter, self.tracker = reporter, reporter.tracker
         self.metadata, self.memory = JobMetadata(reporter, frameworks), MemoryWatcher(reporter)
         self.pipelines = self.metadata.pipelines
-        self.calls = ModelCalls(reporter, self.metadata, self.memory)
-        self.updates = Updates(reporter, self.metadata, self.memory)
+        self.trials = Trials(reporter, self.metadata)
+        self.calls = ModelCalls(reporter, self.metadata, self.memory, self.trials)
+        self.updates = Updates(reporter, self.metadata, self.memory, self.trials)
+        self.trials.on_switch = [
+            each.begin_trial for each in (self.metadata, self.memory, self.calls, self.updates)
+        ]
 
     def wrap(self, name: str, target: str, enter: Function, event_of: Function | None = None) -> None:
         """Applies the patch `name` to `module:function` or `module:Class.method`, once that is imported."""

@@ -60,6 +60,7 @@ def watch(reporter: Reporter) -> Hooks:
     apply("modules", root_calls.install, reporter, calls.enter_module, calls.event_of)
     apply("backward", _watch_backward, hooks)
     apply("optimizer", updates.install)
+    apply("trials", hooks.trials.install)
     apply("inventory", hooks.metadata.inventory.install, reporter)
     apply("memory", hooks.memory.install)
     apply("cuda_graphs", Graphs(reporter).install)

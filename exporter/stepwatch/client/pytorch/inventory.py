@@ -35,6 +35,7 @@ class Inventory:
     def __init__(self) -> None:
         self.modules, self.optimizers = WeakSet(), WeakSet()
         self._building: Any = None
+        self._surveyed: dict[int, weakref.ref[Any]] = {}
 
     def install(self, reporter: Reporter) -> None:
         note = guarded(reporter, lambda module, *_: self.modules.add(module))
@@ -45,6 +46,17 @@ class Inventory:
         """FSDP registers its parameters again in every step."""
         if self._building is not None:
             self._building.remove()
+
+    def begin_trial(self) -> None:
+        """Models that are kept from earlier trials are no part of this one, until it calls them."""
+        for key, reference in self._surveyed.items():
+            if self.modules.references.get(key) is reference:
+                del self.modules.references[key]
+        self.optimizers = WeakSet()
+
+    def survey(self) -> list[Any]:
+        self._surveyed = dict(self.modules.references)
+        return self.modules.living()
 
     def note_model(self, model: Any) -> None:
         for module in modules_of(model):

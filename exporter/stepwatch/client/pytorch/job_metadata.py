@@ -46,6 +46,15 @@ class JobMetadata:
         self._job: dict[str, object] = {}
         self._place: dict[str, object] = {}  # keys of the hello
 
+    def begin_trial(self) -> None:
+        self.models.clear()
+        self.inventory.begin_trial()
+        self.shape, self.next_survey, self._surveyed, self._others, self._job = None, 1, None, {}, {}
+
+    def trained_model(self) -> Any:
+        model = self.models.get("trained")
+        return model and model()
+
     def note_whole_model(self, module: Any) -> None:
         """For a framework that calls only the parts of its model."""
         self._whole = weakref.ref(module)
@@ -63,23 +72,22 @@ class JobMetadata:
             self._describe(module, None)
 
     def describe_optimizer(self, optimizer: Any) -> None:
-        if (model := self.models.get("trained")) and (module := model()) is not None:
+        if (module := self.trained_model()) is not None:
             self._describe(module, optimizer if has_type(optimizer, torch.optim.Optimizer) else None)
         self.needs_optimizer = False
 
     def survey(self, steps: int, optimizer: Any) -> None:
         """Looks for other models: after each of the first steps, and then ever more seldom."""
-        inventory, model = self.inventory, self.models.get("trained")
+        inventory = self.inventory
         self.next_survey = steps + min(1 + steps // 4, MOST_STEPS_BETWEEN_SURVEYS)
         inventory.end_setup()
-        if model is None or (module := model()) is None or inventory.size() == self._surveyed:
+        if (module := self.trained_model()) is None or inventory.size() == self._surveyed:
             return
         self._surveyed = inventory.size()
         optimizer = optimizer if has_type(optimizer, torch.optim.Optimizer) else None
         with optional("other models"), unobserved():
-            others = other_models(
-                self.subject(module, optimizer), inventory.modules.living(), inventory.optimizers.living()
-            )
+            modules = [] if self._reporter.tracker.other_trials else inventory.survey()
+            others = other_models(self.subject(module, optimizer), modules, inventory.optimizers.living())
             others = others or dict.fromkeys(self._others)  # a daemon keeps a key that is left out
             if others != self._others:
                 self._others, self.shape = others, None

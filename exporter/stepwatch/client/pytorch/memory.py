@@ -53,6 +53,12 @@ class MemoryWatcher:
             observe = guarded(self._reporter, self._observe)
             apply("memory", lambda: torch._C._cuda_attach_out_of_memory_observer(observe))
 
+    def begin_trial(self) -> None:
+        """An earlier trial's peak hides this one's, as that of loading does."""
+        if self._device is not None:
+            self._most_seen = 0
+            self.begin(self._device)
+
     def sample(self) -> None:
         """Where a phase ends, for a lower bound of the hidden peak."""
         if stats := self._stats():

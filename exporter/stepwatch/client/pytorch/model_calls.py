@@ -27,6 +27,7 @@ from stepwatch.client.pytorch.patching import (
 )
 from stepwatch.client.pytorch.reporter import Reporter
 from stepwatch.client.pytorch.stored import has_type, is_training, plain, stored, weights_of
+from stepwatch.client.pytorch.trials import Trials
 from stepwatch.client.safety.faults import optional
 from stepwatch.client.timing.counting import Batch
 from stepwatch.client.timing.progress import DeviceProgress
@@ -39,10 +40,15 @@ _has_gradients = torch.is_grad_enabled
 class ModelCalls:
     """Each `enter_` method is an `enter` for `patching.around`."""
 
-    def __init__(self, reporter: Reporter, metadata: JobMetadata, memory: MemoryWatcher) -> None:
+    def __init__(
+        self, reporter: Reporter, metadata: JobMetadata, memory: MemoryWatcher, trials: Trials
+    ) -> None:
         self._reporter, self._tracker, self._timeline = reporter, reporter.tracker, reporter.timeline
-        self._metadata, self._memory = metadata, memory
+        self._metadata, self._memory, self._trials = metadata, memory, trials
         self._weights: dict[int, tuple[int, object]] = {}  # by id, as a module need not be hashable
+
+    def begin_trial(self) -> None:
+        self._weights.clear()
 
     def enter_module(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Leave | None:
         module, tracker = args[0], self._tracker
@@ -89,7 +95,11 @@ class ModelCalls:
         return leave or tracker.unseen()
 
     def enter_backward(self, *_: object) -> Leave | None:
-        if is_tracing() or not (self._reporter.session or self._reporter.start()):
+        if is_tracing():
+            return None
+        if self._trials.unsettled:
+            self._trials.settle(None)
+        if not (self._reporter.session or self._reporter.start()):
             return None
         if self._memory.is_peak_hidden:
             self._memory.sample()
@@ -133,6 +143,8 @@ class ModelCalls:
 
     def _forward(self, model: int, module: Any, weights: int, trains: bool, inputs: Any) -> Leave | None:
         tracker, reporter, batch = self._tracker, self._reporter, None
+        if self._trials.unsettled:
+            self._trials.settle(module)
         keywords = keywords_of(inputs)
         positions = positions_in(keywords) if keywords else None
         try:
@@ -152,6 +164,7 @@ class ModelCalls:
         elif tensor is not None and plain(tensor).device.type not in _TIMED_DEVICES:
             self._timeline.times_phases = False
         if not self._metadata.models:
+            self._trials.before_describing(module)
             self._metadata.describe_model(module)
         if batch and positions is not None:
             self._note_packing(model, batch, positions, keywords.get("attention_mask"))

@@ -11,7 +11,7 @@ from collections.abc import Callable
 import torch
 
 from stepwatch.client.exit.status import Exit, final_exit
-from stepwatch.client.identity import identify
+from stepwatch.client.identity import identify, trial_keys
 from stepwatch.client.patches import COUNTING, PATCHES
 from stepwatch.client.safety.faults import is_from_signal, optional
 from stepwatch.client.safety.notices import warn_once
@@ -29,6 +29,7 @@ class Reporter:
 
     def __init__(self, job: Callable[[], str | None]) -> None:
         self.is_active = True
+        self.resumes = False  # its first optimizer has loaded a state
         self.failed_patches: set[str | None] = set()
         self.session: Session | None = None
         self.timeline = Timeline()
@@ -55,6 +56,11 @@ class Reporter:
                 else:
                     self._switch_off()
         return self.session
+
+    def may_begin_trial(self) -> bool:
+        """A socket that the daemon dials is one job's."""
+        session = self.start()
+        return session is not None and not session.sender.is_dialled
 
     def stop(self) -> None:
         if self.session is not None:
@@ -99,7 +105,9 @@ class Reporter:
     def _connect_session(self, rank: int | None, size: int | None) -> Session:
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             rank, size = torch.distributed.get_rank(), torch.distributed.get_world_size()
-        session = self.new_session(identify(self._job(), rank, size, None))
+        session = self.new_session(
+            {**identify(self._job(), rank, size, None), "trial": trial_keys(self.resumes)}
+        )
         session.heartbeat_keys, session.open_waits = self.heartbeat_keys, self.tracker.open_waits
         session.before_close, session.after_fault = self._before_close, self._switch_off
         session.training_thread = lambda: self.tracker.thread

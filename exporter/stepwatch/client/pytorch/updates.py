@@ -18,6 +18,7 @@ from stepwatch.client.pytorch.memory import MemoryWatcher
 from stepwatch.client.pytorch.patching import Function, guarded, is_tracing, not_compiled
 from stepwatch.client.pytorch.reporter import Reporter
 from stepwatch.client.pytorch.stored import forwarded, states_of, stored, unobserved
+from stepwatch.client.pytorch.trials import Trials
 from stepwatch.client.record import StepRecord
 from stepwatch.client.safety.faults import optional
 from stepwatch.client.timing.clock import HOST
@@ -52,16 +53,22 @@ def _hook(name: str, function: Function) -> _Hook:
 
 
 class Updates:
-    def __init__(self, reporter: Reporter, metadata: JobMetadata, memory: MemoryWatcher) -> None:
+    def __init__(
+        self, reporter: Reporter, metadata: JobMetadata, memory: MemoryWatcher, trials: Trials
+    ) -> None:
         self._reporter, self._tracker, self._timeline = reporter, reporter.tracker, reporter.timeline
-        self._counter, self._metadata, self._memory = reporter.tracker.counter, metadata, memory
+        self._metadata, self._memory, self._trials = metadata, memory, trials
         self._repeats = reporter.repeats
         self.losses = Losses(self._tracker)
         self._optimizer_calls = 0
+        self._tracker.probes.before_step_ends = self._before_step_ends
+        self.begin_trial()
+
+    def begin_trial(self) -> None:
+        self._counter, self.losses.is_finite = self._tracker.counter, None
         self._starts_afresh: bool | None = None  # whether the first optimizer had no state
         self._steps_before: int | None = None
         self._is_finding_number = False
-        self._tracker.probes.before_step_ends = self._before_step_ends
 
     def install(self) -> None:
         # Every optimizer's hooks are called from this code. Compiled, it would drop them; the step inside it
@@ -121,6 +128,8 @@ class Updates:
         return is_repeat
 
     def _before_step(self, optimizer: Any, args: object, kwargs: object) -> None:
+        if id(optimizer) not in self._trials.tracked_optimizers and not self._trials.before_step(optimizer):
+            return
         self._optimizer_calls += 1
         self._metadata.inventory.optimizers.add(optimizer)
         if self._starts_afresh is None:
@@ -131,7 +140,8 @@ class Updates:
             self._tracker.update(OPTIMIZER_STEP)
 
     def _after_step(self, optimizer: Any, args: object, kwargs: object) -> None:
-        self._tracker.end_optimizer_step(optimizer)
+        if id(optimizer) in self._trials.tracked_optimizers or not self._trials.after_step(optimizer):
+            self._tracker.end_optimizer_step(optimizer)
 
     def _before_step_ends(self, optimizer: Any) -> None:
         counter, metadata = self._counter, self._metadata

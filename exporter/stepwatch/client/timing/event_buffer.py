@@ -42,7 +42,18 @@ class Span:
 
 
 class EventBuffer:
-    __slots__ = ("clock", "end", "is_detailed", "is_last", "pauses", "readers", "record", "segments", "spans")
+    __slots__ = (
+        "clock",
+        "end",
+        "is_detailed",
+        "is_last",
+        "pauses",
+        "readers",
+        "record",
+        "segments",
+        "spans",
+        "then",
+    )
 
     def __init__(self, clock: Clock) -> None:
         self.clock = clock
@@ -54,6 +65,7 @@ class EventBuffer:
         self.end: Mark | None = None  # it belongs to the next buffer, which starts there
         self.is_detailed = True  # whether its collectives and waits are timed
         self.is_last = False
+        self.then: Callable[[], None] | None = None  # once it has been reported
 
     def own_marks(self) -> list[Mark]:
         marks = [mark for mark, _ in self.segments]

@@ -114,6 +114,11 @@ class Timeline:
         self.steps += count
         self.cut()
 
+    def hand_over(self, then: Callable[[], None]) -> None:
+        """`then` runs once all that came before has been reported. It waits for no device."""
+        self.buffer.then = then
+        self.cut()
+
     def cut_if_long(self) -> None:
         buffer = self.buffer
         if len(buffer.segments) > MAX_MARKS or len(buffer.spans) + len(buffer.pauses) > MAX_DETAILS:
@@ -193,6 +198,10 @@ class Timeline:
             for buffer in unread:
                 self._reader.count_without_times(buffer)
                 record = self._carry(buffer.record)
+                if buffer.then is not None:
+                    self._report(record)
+                    buffer.then()
+                    record = StepRecord()
             if not record.is_empty:
                 self._report(record)
         finally:
@@ -229,7 +238,10 @@ class Timeline:
             self._reader.read(buffer)
         finally:
             record = self._carry(buffer.record)
-        if record.steps or sum(record.phases.get(p, 0) for p in OPAQUE_PHASES) > LONG_BREAK_SECONDS:
+        if buffer.then is not None:
+            self._report(record)
+            buffer.then()
+        elif record.steps or sum(record.phases.get(p, 0) for p in OPAQUE_PHASES) > LONG_BREAK_SECONDS:
             self._report(record)
         return True
 

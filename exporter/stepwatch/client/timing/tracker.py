@@ -88,6 +88,7 @@ class StepTracker:
         self._hidden_from: int | None = None  # the depth of the outermost scope that hides modules
         self._update_from: int | None = None
         self._trainers: set[int] = set()
+        self.other_trials: set[int] = set()  # threads that never take the role
         self._visit: tuple[int, int, Batch | None] | None = None  # the last forward on another thread
         self._activity: str | None = None  # the last of the model's phases in this step
         self._trained: dict[int, bool] = {}  # by weights: whether they were trained in training mode
@@ -98,6 +99,12 @@ class StepTracker:
         self._sampled_in: set[int] = set()  # the last steps in which the trained model ran without gradients
         self._waits: dict[str, tuple[Clock, Mark | None]] = {}
 
+    def begin_trial(self) -> None:
+        """Another model is trained from here on, by this thread."""
+        self.counter, self.thread, self._visit, self._activity = StepCounter(), get_ident(), None, None
+        self._trained.clear()
+        self._possible_teachers.clear()
+
     # Threads
 
     def is_ours(self) -> bool:
@@ -106,6 +113,8 @@ class StepTracker:
     def accepts_forward(self, model: int, batch: Batch | None) -> bool:
         thread = get_ident()
         if thread != self.thread:
+            if thread in self.other_trials:
+                return False
             if self.stack or (self._trainers and thread not in self._trainers):
                 if self.counter.model in (None, model):  # the modules inside it are not hidden
                     self._visit = thread, model, batch
@@ -114,6 +123,8 @@ class StepTracker:
         return self._hidden_from is None
 
     def _take_over(self, thread: int) -> None:
+        if thread in self.other_trials:
+            return
         if len(self._trainers) >= MAX_THREADS:
             self._trainers.clear()
         self._trainers.add(thread)

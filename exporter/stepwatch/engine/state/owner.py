@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from stepwatch.engine.state.trials import split_name, trial_name
 from stepwatch.wire.messages import Hello
 
 
@@ -21,7 +22,11 @@ class Owner(NamedTuple):
 
 def full_name(hello: Hello) -> str:
     """It follows from the hello alone, so every node gives a job the same one."""
-    name = hello.job
+    name, trial = split_name(hello.job)
+    return trial_name(_with_owner(name, hello), trial)
+
+
+def _with_owner(name: str, hello: Hello) -> str:
     if hello.slurm_job:
         return name if name.endswith(f"-{hello.slurm_job}") else f"{name}-{hello.slurm_job}"
     workload = None if hello.workload == name else hello.workload

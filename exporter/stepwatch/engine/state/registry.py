@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from stepwatch.config import Config
 from stepwatch.engine.state.budget import Budget, WindowShare
@@ -15,6 +15,7 @@ from stepwatch.engine.state.quota import Allowance, Quota
 from stepwatch.engine.state.rank import Peer, Rank
 from stepwatch.engine.state.same_name import holder_in, job_for, misplaced_ranks
 from stepwatch.engine.state.slices import SliceIndex
+from stepwatch.engine.state.trials import split_name, trial_name, trial_number
 from stepwatch.engine.state.window import MAX_SLICES
 from stepwatch.jobspec import JobConfig
 from stepwatch.model import GpuTelemetrySample
@@ -78,9 +79,19 @@ class Registry:
         for name, listed in self._listed.items():
             self.jobs.setdefault(name, Job(name, listed))
 
+    def trial_name(self, hello: Hello, peer: Peer) -> str:
+        if hello.trial is None or peer.keeps_name:
+            return hello.job
+        trials: dict[int, dict[int, Rank]] = {}
+        for job in self._sweep_of(hello, peer):
+            number = split_name(job.config.name)[1]
+            trials[number] = trials[number] | job.ranks if number in trials else job.ranks
+        return trial_name(hello.job, trial_number(hello, trials))
+
     def rivals(self, hello: Hello, peer: Peer) -> list[Peer]:
-        """The other connections that hold this name and rank."""
-        holders = (holder_in(job, hello) for job in self._same_name(hello, peer))
+        """The other connections that hold this rank, under this name or in another trial."""
+        jobs = [*self._same_name(hello, peer), *self._sweep_of(hello, peer)]
+        holders = dict.fromkeys(holder_in(job, hello) for job in jobs)
         return [holder for holder in holders if holder and holder is not peer]
 
     def restarted_by(self, hello: Hello, peer: Peer) -> Job | None:
@@ -195,7 +206,18 @@ class Registry:
         self._share_windows()
 
     def _config_of(self, name: str) -> JobConfig:
-        return self._listed.get(name) or JobConfig(name=name)
+        """A sweep's keys are those of each of its trials."""
+        listed = self._listed.get(name) or self._listed.get(split_name(name)[0])
+        return replace(listed, name=name) if listed else JobConfig(name=name)
+
+    def _sweep_of(self, hello: Hello, peer: Peer) -> Iterator[Job]:
+        """The trials of the same command, by a hello that has not been given its trial's name yet."""
+        for job in self.jobs.values() if hello.trial else ():
+            if job.user == peer.user and job.ranks and job.config.name.startswith(hello.job):
+                trial = (job.ranks.get(hello.rank) or next(iter(job.ranks.values()))).hello.trial
+                is_same = trial and hello.trial and trial.sweep == hello.trial.sweep
+                if is_same and split_name(job.config.name)[0] == hello.job:
+                    yield job
 
     def _same_name(self, hello: Hello, peer: Peer) -> list[Job]:
         """A job stays its user's until it is forgotten, so that nobody else can slip in during a restart."""

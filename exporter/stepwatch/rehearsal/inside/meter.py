@@ -36,6 +36,9 @@ class _SilentSession(Session):
 class _SilentReporter(Reporter):
     repeats_steps = False  # the meter reads at each turn of phase
 
+    def may_begin_trial(self) -> bool:
+        return False
+
     def new_session(self, identity: dict[str, object]) -> Session:
         return _SilentSession(identity, None, self.timeline)
 

@@ -12,13 +12,13 @@ from stepwatch.runs.folders import runs_folder
 from stepwatch.status.document import Job
 from stepwatch.status.report import Report, Run
 from stepwatch.views import failures, jobs, words
-from stepwatch.views.findings import FindingGroup
-from stepwatch.views.report import wording
+from stepwatch.views.findings import FindingGroup, across_trials
+from stepwatch.views.report import trials, wording
 from stepwatch.views.report.columns import aligned
 
 SUMMARY_LINES = 16
 SUMMARY_WIDTH = 110
-MOST_LISTED = 6  # phases, or causes of lost time
+MOST_LISTED = 6  # phases, causes of lost time, or trials
 _LABEL_WIDTH = 13
 
 
@@ -26,12 +26,14 @@ def summary(report: Report, is_kept: bool = True) -> str:
     """For the end of a run. If its record is kept, the last line is the command that reads it."""
     lines = [f"stepwatch summary: {wording.headline(report)}"]
     lines += _wrapped(words.prose(failures.of_run(report)), "  ", most=2)
-    if report.jobs:
+    if sweep := trials.of(report):
+        lines += _sweep(report, sweep)
+    elif report.jobs:
         job = max(report.jobs, key=lambda job: job.time.wall_seconds or 0.0)
         if others := len(report.jobs) - 1:
             lines += _labelled("job", f"{job.name}; the report has {words.counted(others, 'more job')}")
         lines += _figures(job)
-    if groups := wording.finding_groups(report):
+    if groups := across_trials(wording.finding_groups(report)):
         lines += _findings(groups, room=SUMMARY_LINES - len(lines) - 1, name_jobs=len(report.jobs) > 1)
     else:
         lines += _wrapped(wording.why_no_findings(report), "  ", most=2)
@@ -59,7 +61,10 @@ def full(report: Report, width: int) -> str:
         terminal.finding_parts(groups) if groups else [terminal.plain(wording.why_no_findings(report))]
     ):
         console.print(part)
-    for job in report.jobs:
+    if sweep := trials.of(report):
+        lines = ["", f"Steps: {trials.total(sweep)}. {trials.left_out(sweep)}", *_trial_table(sweep)]
+        console.print(terminal.plain(lines[0]), *map(terminal.plain, lines[1:]), sep="\n", soft_wrap=True)
+    for job in trials.jobs_in_full(report):
         console.print()
         for part in terminal.job_parts(job, groups, width, wording.MOST_RANKS, with_hosts=True):
             console.print(part)
@@ -77,7 +82,8 @@ def run_list(runs: list[Run]) -> str:
             words.age(run.duration_seconds),
             f"{run.ranks:,}",
             run.outcome
-            + (f", exit code {run.exit_code}" if run.outcome == "failed" and run.exit_code else ""),
+            + (f", exit code {run.exit_code}" if run.outcome == "failed" and run.exit_code else "")
+            + (f", {trials.count(run.trials, run.failed_trials)}" if run.trials > 1 else ""),
         )
         for run in runs
     ]
@@ -89,8 +95,21 @@ def _name(run: Run) -> str:
     return run.id if Path(run.folder).parent.resolve() == runs_folder(os.environ).resolve() else run.folder
 
 
+def _sweep(report: Report, sweep: list[Job]) -> Iterator[str]:
+    shown = trials.worth_a_look(report, sweep, MOST_LISTED)
+    yield from _labelled("steps", trials.total(sweep))
+    yield from (f"  {line}" for line in _trial_table(shown))
+    if left_out := len(sweep) - len(shown):
+        yield f"  and {left_out:,} more"
+
+
+def _trial_table(sweep: list[Job]) -> list[str]:
+    table = trials.table(sweep)
+    return aligned(table, right=range(1, len(table[0]) - 1))
+
+
 def _figures(job: Job) -> Iterator[str]:
-    scores, steps = job.scores, max(rank.steps for rank in job.ranks)
+    scores, steps = job.scores, jobs.steps(job)
     phases = sorted(jobs.mean_phases(job).items(), key=lambda item: -item[1])[:MOST_LISTED]
     mfu = "MFU {} (cannot be right: check the job keys)" if scores.mfu_implausible else "MFU {}"
     step, tokens = words.duration(scores.step_seconds), words.number(scores.tokens_per_second)
@@ -112,7 +131,7 @@ def _findings(groups: list[FindingGroup], room: int, name_jobs: bool) -> Iterato
     spare = room - len(groups)
     for group in shown:
         first = group.first
-        where = f"{group.ranks} of {first.job}" if name_jobs else group.ranks
+        where = f"{group.ranks} of {group.job}" if name_jobs else group.ranks
         yield from _labelled(
             first.severity, ", ".join(filter(None, (f"{first.cause} on {where}", group.held)))
         )
