@@ -47,7 +47,7 @@ def test_a_new_cause_is_a_row_a_rule_and_its_words(monkeypatch):
     monkeypatch.setitem(RANK_RULES, "new", rule)
     monkeypatch.setitem(causes.WORDS, "new", lambda rank: (f"It is rank {rank}.", "Do nothing."))
     findings = Simulation().train(60, on_ranks(1, forward=0.6)).node.status().findings
-    assert [(f.cause, f.rank) for f in findings] == [("new", 0), ("straggler", 1)]
+    assert [(f.cause, f.rank) for f in findings if f.active] == [("new", 0), ("straggler", 1)]
     assert (findings[0].evidence, findings[0].severity) == ("It is rank 0.", "warning")
 
 

@@ -48,7 +48,7 @@ def test_a_past_finding_is_told_at_its_worst_with_its_episodes_and_has_no_series
     job = Simulation()
     for seconds in (0.5, 0.2):
         job.train(100, on_ranks(data=seconds)).train(150)
-    assert job.node.status().findings == []
+    assert listed(job.node.status()) == listed(job.node.status(whole_run=True))
     over_the_run = job.node.status(whole_run=True)
     assert listed(over_the_run) == listed(job.end().node.status())
     finding = next(each for each in over_the_run.findings if each.cause == "input_bound")

@@ -41,3 +41,9 @@ def test_only_jobs_are_paired_whatever_their_names_and_others_by_name():
     several = compare(report(job("a"), job("b")), report(job("c"), job("b")))
     assert ([each.job for each in several.jobs], several.new_jobs, several.gone_jobs) == (["b"], ["a"], ["c"])
     assert "no job in common" in as_text(compare(report(), BEFORE))
+
+
+def test_figures_are_judged_before_they_are_rounded_and_the_duration_is_the_headlines():
+    slower, before = report(job(), duration_seconds=149), report(job(), duration_seconds=121)
+    lines = {" ".join(line.split()) for line in as_text(compare(slower, before)).splitlines()}
+    assert lines >= {"duration 121 s 149 s +23.1%", "steps 600 600 same"}

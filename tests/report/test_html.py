@@ -17,6 +17,7 @@ from tests.support.documents import (
     memory,
     rank,
     report,
+    scores,
 )
 from tests.support.reports import HOSTILE
 
@@ -145,3 +146,46 @@ def test_what_was_not_measured_is_not_drawn(visit):
     assert page.locator(".chart").count() == 0
     assert "No rank finished a step" in page.locator("#findings").text_content()
     assert "No rank reported" in visit(report()).locator("#findings").text_content()
+
+
+def test_on_paper_it_keeps_its_legends_steps_and_hosts(visit):
+    spread = job(ranks=[rank(0, steps=1234), rank(8, steps=1234)])
+    page = visit(report(spread), viewport={"width": 680, "height": 960}, color_scheme="dark")
+    page.emulate_media(media="print")
+    assert {"node0", "node1", "1,234"} <= set(page.locator(".ranks").inner_text().split())
+    assert "micro_batch_size" in page.locator("main").inner_text()
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(255, 255, 255)"
+    swatch = page.locator(".legend i").first
+    assert swatch.evaluate("each => getComputedStyle(each).printColorAdjust") == "exact"
+    assert page.evaluate("document.documentElement.scrollWidth") == 680
+
+
+def test_a_phone_shows_the_step_count_and_each_change(visit):
+    slower = job(ranks=[rank(steps=1234, phase_seconds={"communication": 0.00000756, "forward": 3.0})])
+    page = visit(report(slower), against=report(job()), **PHONE)
+    assert "steps\n1,234" in page.locator(".scores").inner_text()
+    hidden = page.locator(".changes .scrolls").evaluate_all(
+        "all => all.map(x => x.scrollWidth - x.clientWidth)"
+    )
+    assert hidden == [0] * 4
+
+
+def test_a_score_that_cannot_apply_is_left_out_with_its_reason(visit):
+    known = scores(goodput=0.8, step_seconds=1.0)
+    page = visit(report(job(ranks=[rank(scores=known, memory=memory())], scores=known, predicted=None)))
+    assert page.locator(".scores dt").all_text_contents() == ["goodput", "step", "steps"]
+    assert "-" not in page.locator(".ranks td").all_text_contents()
+    assert "it needs tokens, a known model and a known GPU" in page.locator(".meanings").text_content()
+    assert "No rank has reported GPU memory" in page.locator(".memory").inner_text()
+
+
+def test_a_sweep_has_a_row_for_each_trial_and_tells_a_shared_finding_once(visit):
+    names = ["llama", *(f"llama/trial-{number}" for number in range(2, 21))]
+    found = [finding("input_bound", job=name) for name in names[-3:]]
+    page = visit(report(*map(job, names), findings=found), **PHONE)
+    assert page.locator("#trials tbody th").all_text_contents() == [str(n) for n in range(1, 21)]
+    assert "12,000 in all, over 20 trials" in page.locator("#trials").inner_text()
+    assert page.locator(".finding h3").all_text_contents() == ["input_bound on rank 1 of 3 trials of llama"]
+    assert page.locator(".job h3").all_text_contents() == names[:5] + names[-3:]
+    page.locator(".finding a").tap()
+    assert page.locator(".job:target h3").text_content() == "llama/trial-18"

@@ -20,7 +20,7 @@ def test_the_summary_gives_the_figures_and_the_finding():
         "data 100 ms, forward 250 ms, backward 500 ms",
         "input 15%, communication 5%",
         "predicted peak 40.0 GB, actual peak 42.0 GB, capacity 80.0 GB",
-        "straggler on rank 1, held for 2 min",
+        "straggler on rank 1, lasted 2 min",
         "with 'py-spy dump'",
     ):
         assert part in shown

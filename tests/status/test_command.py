@@ -62,7 +62,7 @@ def test_it_shows_grouped_findings_then_jobs_then_gpus_and_ignores_a_proxy(make_
     assert (done.returncode, done.stdout.count("CRITICAL")) == (0, 1)
     assert done.stdout.startswith("CRITICAL rank_lost on ranks 0-2 of gone")
     places = [
-        done.stdout.index(text) for text in ("Next:", "too-good", "above 100%", "fb", "utilization 42%")
+        done.stdout.index(text) for text in ("Next:", "fb", "too-good", "above 100%", "utilization 42%")
     ]
     assert places == sorted(places)
     assert json.loads(status("--url", daemon.url, "--json").stdout).keys() == status_of(daemon).keys()

@@ -73,8 +73,8 @@ def test_64_ranks_share_a_finding_and_a_refresh_keeps_the_readers_place(make_dae
     row = page.locator(".ranks tbody tr").nth(40).element_handle()
     row.scroll_into_view_if_needed()
     place = row.bounding_box()["y"]
-    daemon.send(*working("newcomer"))  # a live job goes above the lost one
-    expect(page.locator(".job h3")).to_have_text(["newcomer", "large"])
+    daemon.send(*working("a newcomer"), dying())  # the last to fail goes first
+    expect(page.locator(".job h3")).to_have_text(["a newcomer", "large"])
     assert row.bounding_box()["y"] == approx(place, abs=1)
     expect(page.get_by_text("Rank 63:")).to_be_visible()
 
@@ -146,3 +146,30 @@ def test_a_stack_stays_text_in_every_view():
     assert r"\x1b[2J[bold], inside torch/serialization.py:9 in load" in shown
     assert "\x1b" not in shown + page
     assert "alert" not in job.node.scrape().text
+
+
+def test_jobs_in_trouble_come_first_the_rest_hold_still_and_a_finding_leads_to_its_job(daemon, visit):
+    for name, tokens in (("a", 100), ("b", 900), ("c d/é", 500)):
+        last = daemon.send(*working(name, tokens=tokens, description=KNOWN_FLOP))
+    page = visit(daemon, viewport={"width": 1000, "height": 400})
+    expect(page.locator(".job h3")).to_have_text(["a", "b", "c d/é"])
+    last.sendall(lines(dying()))
+    expect(page.locator(".job h3")).to_have_text(["c d/é", "a", "b"])
+    expect(page).to_have_title("(1) rank_lost in c d/é · stepwatch")
+    page.locator(".finding a").click()
+    expect(page.locator(".job:target h3")).to_have_text("c d/é")
+
+
+def test_it_says_what_a_restart_has_cost_it(daemon, visit):
+    daemon.send(*working(elapsed_seconds=3600))
+    missed = visit(daemon).locator("#missed")
+    expect(missed).to_contain_text("while a job was running")
+    expect(missed.locator("code")).to_have_text("stepwatch runs")
+
+
+def test_a_running_jobs_past_findings_stay():
+    job = Simulation(2).train(60, lambda rank, _: {"forward": 0.3 + 0.6 * rank}).train(300)
+    status = job.node.status()
+    assert [(each.cause, each.rank, each.active) for each in status.findings] == [("straggler", 1, False)]
+    assert (status.jobs[0].state, status.jobs[0].ranks[1].causes) == ("running", [])
+    assert "was a warning" in render_page(status).decode()

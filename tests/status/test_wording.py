@@ -51,7 +51,7 @@ def test_an_ended_job_and_its_findings_are_in_the_past_tense(view):
     for part in (
         "No findings now. No job is running.",
         "was a warning",
-        "held for 3 min in 2 spells, from 2025-06-15 15:09:10 to 15:13:50 UTC",
+        "lasted 3 min in 2 episodes, from 2025-06-15 15:09:10 to 15:13:50 UTC",
         "At the time: It works",
         "Ran from 2025-06-15 15:06:40 to 15:16:40 UTC, for 10 min. The figures cover the whole run.",
     ):

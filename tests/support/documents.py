@@ -1,6 +1,17 @@
 """Made-up documents, so that a view can be shown any state without running a job."""
 
-from stepwatch.status.document import Daemon, Finding, Job, Memory, Prediction, Rank, Scores, Status, Time
+from stepwatch.status.document import (
+    Daemon,
+    EndCause,
+    Finding,
+    Job,
+    Memory,
+    Prediction,
+    Rank,
+    Scores,
+    Status,
+    Time,
+)
 from stepwatch.status.health import NodeHealth
 from stepwatch.status.report import History, Report, Run
 
@@ -144,4 +155,5 @@ def hostile_report(text):
         problems=[text],
         id=text,
         outcome="failed",
+        cause=EndCause(kind="error", rank=1, host=text, error=text, error_message=text),
     )

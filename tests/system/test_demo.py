@@ -104,7 +104,9 @@ def test_a_healthy_demo_raises_nothing_in_a_whole_window(start_demo):
 def test_each_fault_gets_its_finding_alone_and_in_every_view(start_demo, fault, cause, ranks, named):
     demo = start_demo("--fault", fault, "--ranks", "3", "--seconds", "120")
     demo.read_until(f"{cause} on {named} of demo")
-    assert [(f["cause"], f["rank"]) for f in demo.status()["findings"]] == [(cause, rank) for rank in ranks]
+    assert [(f["cause"], f["rank"]) for f in demo.status()["findings"] if f["active"]] == [
+        (cause, rank) for rank in ranks
+    ]
     assert f"{cause} on {named} of demo" in re.sub("<[^>]*>", "", demo.get("/"))
     if fault == "hang":
         assert re.search(r"faults\.py:\d+ in read_batch", demo.get("/"))

@@ -34,7 +34,7 @@ NO_HOLDERS: Holders = MappingProxyType({})
 
 class Engine:
     def __init__(self, config: Config, clock: Clock, budget: Budget = UNLIMITED) -> None:
-        self.clock = clock
+        self.clock, self._started = clock, clock.timestamp()
         self.refusals = Refusals(clock.now)
         self._registry = Registry(config, clock, budget)
         self._diagnoser = Diagnoser(self._registry)
@@ -98,6 +98,7 @@ class Engine:
             health=health or Health(dict(self.refusals.counts)),
             config=self.config,
             timestamp=self.clock.timestamp(),
+            started=self._started,
             rule_failures=dict(self._diagnoser.failures.counts),
             summaries=tuple(summary for _, summary in self._summaries.values()),
         )

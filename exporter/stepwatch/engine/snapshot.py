@@ -74,6 +74,7 @@ class JobView:
     config: JobConfig
     shown_ranks: tuple[RankView, ...]  # the same, or over the run and with past findings
     covers_run: bool
+    past_findings: tuple[tuple[int, Finding], ...]  # of ranks that are shown over the window
     started: float | None
     ended: float | None
     duration_seconds: float | None
@@ -87,7 +88,10 @@ class JobView:
     @property
     def findings(self) -> list[tuple[int, Finding]]:
         """Those that are shown, each with the rank that it is about."""
-        return [(each.rank_when_on(rank.number), each) for rank in self.shown_ranks for each in rank.findings]
+        shown = [
+            (each.rank_when_on(rank.number), each) for rank in self.shown_ranks for each in rank.findings
+        ]
+        return [*shown, *self.past_findings]
 
 
 @dataclass(frozen=True)
@@ -113,6 +117,7 @@ class Snapshot:
     health: Health
     config: Config
     timestamp: float
+    started: float
     rule_failures: Mapping[str, int]
     summaries: tuple[Summary, ...]
 
@@ -131,7 +136,7 @@ def view_job(
 ) -> JobView:
     now, length = registry.clock.now(), registry.config.window_seconds
     has_ended = bool(job.ranks) and not job.is_live
-    views, shown = [], []
+    views, shown, past = [], [], []
     # A launcher terminates the peers of a rank that has failed, and that is no signal from outside.
     lost_at = max((rank.changed_at for rank in job.ended if rank.status == "lost"), default=None)
     for _, rank in sorted(job.ranks.items()):
@@ -144,6 +149,8 @@ def view_job(
             view = replace(view, lifetime=StepTotals.of([rank.attempt]), totals=Totals())
         elif has_ended or whole_run:
             view = _over_the_run(view, rank, diagnosis, predicted)
+        else:
+            past += [(each.rank_when_on(rank.number), each) for each in diagnosis.findings.past()]
         if has_ended and whole_run:
             view = replace(view, findings=tuple(_ended(each, rank) for each in view.findings))
         shown.append(view)
@@ -164,6 +171,7 @@ def view_job(
         config=job.config,
         shown_ranks=tuple(shown),
         covers_run=has_ended or whole_run,
+        past_findings=tuple(past),
         started=start.timestamp if start else None,
         ended=last.changed_timestamp if last else None,
         duration_seconds=(last.changed_at if last else now) - start.at if start else None,

@@ -162,6 +162,7 @@ class Gpu(Struct, frozen=True, kw_only=True):
 class Daemon(Struct, frozen=True, kw_only=True):
     version: str
     timestamp: float
+    started: float | None = None  # it knows of no finding from before
     window_seconds: float
     nvml_up: bool
     nvml_problem: str | None

@@ -61,7 +61,7 @@ class FindingGroup:
         times = len(self.first.episodes)
         # A rank's death is a moment, and has no length.
         return (
-            f"held for {words.age(seconds)}" + f" in {times:,} spells" * (times > 1) if seconds >= 1 else ""
+            f"lasted {words.age(seconds)}" + f" in {times:,} episodes" * (times > 1) if seconds >= 1 else ""
         )
 
     @property

@@ -28,6 +28,11 @@ PHASES = {
 }
 AXES = {"pipeline": "pp", "data": "dp", "context": "cp", "expert": "ep", "tensor": "tp"}
 _DEEPSPEED_KEYS = [name for name, key in JOB_KEYS.items() if key.help.startswith("DeepSpeed")]
+_OFF = {
+    **{f"{axis}_parallel": 1 for axis in AXES},
+    **dict.fromkeys(("sequence_parallel", "lora_rank", "lora_dropout", "upcast_unquantized"), 0),
+}
+_OF_TRANSFORMERS = {"attention": "sdpa", "loss": "standard", "objective": "sft"}
 IMPLAUSIBLE_MFU = "An MFU above 100% cannot be right: check the tokens, flop_per_token and peak_flops."
 WHY_COSTS_DIFFER = (
     "A finding gives its cost in the steady steps while it held. Time lost is a share of all ranks' time "
@@ -41,6 +46,7 @@ class Score:
     value: str
     form: str  # in a sentence
     meaning: str
+    needs: str  # why a job may have none
 
 
 def scores(job: Job) -> list[Score]:
@@ -51,26 +57,36 @@ def scores(job: Job) -> list[Score]:
             "MFU",
             words.score(known.mfu),
             "MFU {}",
-            "The model's FLOP a second over the GPU's peak. It needs a known model and GPU.",
+            "The model's FLOP a second over the GPU's peak.",
+            "This job has none: it needs tokens, a known model and a known GPU.",
         ),
         Score(
             "goodput",
             words.score(known.goodput),
             "goodput {}",
             "The share of wall time in forward, backward, the optimizer and replayed graphs.",
+            "This job has none: no step has reported those phases.",
         ),
-        Score("step", words.duration(known.step_seconds), "{} a step", "The mean time of an optimizer step."),
+        Score(
+            "step",
+            words.duration(known.step_seconds),
+            "{} a step",
+            "The mean time of an optimizer step.",
+            "This job has no such step to show.",
+        ),
         Score(
             "tokens a second",
             words.number(known.tokens_per_second),
             "{} tokens/s",
             "Of the ranks that report here. A token that several ranks work on counts once.",
+            "This job has none: no step has reported tokens.",
         ),
         Score(
             "joules a token",
             words.number(known.joules_per_token),
             "{} J a token",
             "The GPUs' energy over the tokens.",
+            "This job has none: it needs tokens, and a daemon that reads the GPUs' power.",
         ),
     ]
 
@@ -95,6 +111,22 @@ def size(job: Job) -> str:
     return words.counted(len(job.ranks), "rank") if job.ranks else "no rank has connected"
 
 
+def on_one_host(job: Job) -> str:
+    """With several, each rank's row names its own."""
+    hosts = {rank.host for rank in job.ranks}
+    return f" on {host}" if len(hosts) == 1 and (host := hosts.pop()) else ""
+
+
+def rank_scores(ranks: list[Rank]) -> dict[str, list[str]]:
+    """A column for each score that any of them has."""
+    columns = {
+        "goodput": [words.score(rank.scores.goodput) for rank in ranks],
+        "MFU": [words.score(rank.scores.mfu) + " !" * bool(rank.scores.mfu_implausible) for rank in ranks],
+        "peak memory": [words.size(rank.memory.peak_allocated_bytes) for rank in ranks],
+    }
+    return {name: cells for name, cells in columns.items() if set(cells) - {words.UNKNOWN}}
+
+
 def lifetime(job: Job) -> str:
     """Empty until a rank has connected."""
     if job.started is None:
@@ -108,8 +140,12 @@ def lifetime(job: Job) -> str:
 
 
 def description(job: Job) -> dict[str, str]:
-    """Without DeepSpeed's defaults, which every job has, unless it runs on DeepSpeed."""
-    unused = {"name", *(() if job.description.get("framework") == "deepspeed" else _DEEPSPEED_KEYS)}
+    """Without the defaults of what it does not use, such as DeepSpeed, adapters or attention."""
+    given = job.description
+    unused = {"name", *(() if given.get("framework") == "deepspeed" else _DEEPSPEED_KEYS)}
+    unused.update(key for key, value in _OFF.items() if given.get(key) == value)
+    if not given.get("model"):
+        unused.update(key for key, value in _OF_TRANSFORMERS.items() if given.get(key) == value)
     keys = job.description.items()
     return {key: words.setting(value) for key, value in keys if value is not None and key not in unused}
 
@@ -221,6 +257,21 @@ def figures_line(job: Job) -> str:
         for each in PUBLISHED
         if each.label and (values := [r.figures[each.series] for r in job.ranks if each.series in r.figures])
     )
+
+
+def memory_note(job: Job) -> str:
+    """Why there is no actual peak to set against a predicted one."""
+    keys = ("allocated_bytes", "peak_allocated_bytes", "reserved_bytes")
+    if job.ranks and all(most_memory(job, key) is None for key in keys):
+        return "No rank has reported GPU memory. A job that trains on the CPU has none."
+    if (why := job.prediction.why_no_peak) is None:
+        return ""
+    if job.description.get("model") is None and not job.description.get("rehearsal"):
+        return (
+            "stepwatch does not know this model's layers, so it predicts no peak. To learn the peak before "
+            "a launch, with no GPU, put `stepwatch rehearse --` before the command."
+        )
+    return f"No predicted peak: {why.removeprefix('model state only: ')}."
 
 
 def rehearsal_note(job: Job) -> str:

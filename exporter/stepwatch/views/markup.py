@@ -5,6 +5,7 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib import resources
+from urllib.parse import quote
 
 import jinja2
 from markupsafe import Markup
@@ -60,6 +61,10 @@ def memory_rows(job: Job) -> list[tuple[str, str, float]]:
     return [(label, kind, count) for label, kind, count in rows if count is not None]
 
 
+def anchor(job: str) -> str:
+    return "job-" + quote(job, safe="", errors="replace")
+
+
 def prose(text: str) -> Markup:
     """What stands between backticks is set as code."""
     parts = enumerate(words.CODE.split(printable(text)))
@@ -94,6 +99,6 @@ def templates(**names: object) -> jinja2.Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    helpers = {helper.__name__: helper for helper in (stack, phase_colours, memory_rows, prose)}
+    helpers = {helper.__name__: helper for helper in (stack, phase_colours, memory_rows, anchor, prose)}
     environment.globals.update(helpers, failures=failures, findings=findings, jobs=jobs, words=words, **names)
     return environment

@@ -30,6 +30,7 @@ def status_of(snapshot: Snapshot) -> document.Status:
         daemon=document.Daemon(
             version=__version__,
             timestamp=snapshot.timestamp,
+            started=snapshot.started,
             window_seconds=snapshot.config.window_seconds,
             nvml_up=snapshot.devices.nvml_up,
             nvml_problem=snapshot.devices.problem,

@@ -1,10 +1,14 @@
 """What the page and the terminal both say about a node, so that they cannot disagree."""
 
+import math
+
 from stepwatch.devices.reading import SEVERE_REASONS
+from stepwatch.engine.state.trials import split_name
 from stepwatch.status.document import Gpu, Job, Status
 from stepwatch.views import jobs, words
 
 MAX_JOBS = 32
+NEWLY_STARTED_SECONDS = 24 * 3600  # so that a restart in the night is told in the morning
 HOW_TO_START = "stepwatch run -- python train.py"
 
 
@@ -25,6 +29,20 @@ def why_no_findings(status: Status) -> str:
     return f"{none}. No job is running."
 
 
+def missed(status: Status) -> str:
+    """A daemon keeps no file, so it cannot tell a restart from its first start."""
+    if (started := status.daemon.started) is None:
+        return ""
+    is_late = any(job.started and job.started < started - jobs.LEAST_IDLE_SECONDS for job in status.jobs)
+    if not is_late and status.daemon.timestamp - started > NEWLY_STARTED_SECONDS:
+        return ""
+    when = f"at {words.moment(started)}" + ", while a job was running" * is_late
+    return (
+        f"This daemon was started or restarted {when}, and knows no earlier "
+        "finding or ended job. `stepwatch runs` lists the recorded runs, whose reports have them."
+    )
+
+
 def notices(status: Status) -> list[str]:
     """What is wrong, and is no finding because it belongs to no job."""
     found = [
@@ -41,9 +59,14 @@ def notices(status: Status) -> list[str]:
 
 
 def shown_jobs(status: Status) -> list[Job]:
-    troubled = {finding.job for finding in status.findings if finding.active}
-    kept = {job.name for job in sorted(status.jobs, key=lambda job: job.name not in troubled)[:MAX_JOBS]}
-    return [job for job in status.jobs if job.name in kept]
+    """Those in trouble, then live ones, then the last to end. No figure counts, or they would jump about."""
+    alarms = {(finding.job, finding.severity) for finding in status.findings if finding.active}
+
+    def place(job: Job) -> tuple[bool, bool, bool, float, tuple[str, int]]:
+        is_calm = (job.name, "critical") not in alarms, (job.name, "warning") not in alarms
+        return is_calm[0], all(is_calm), not job.ranks, -(job.ended or math.inf), split_name(job.name)
+
+    return sorted(status.jobs, key=place)[:MAX_JOBS]
 
 
 def gpu_name(gpu: Gpu) -> str:

@@ -14,7 +14,7 @@ DAY = 86400
 
 @dataclass(frozen=True)
 class TimeAxis:
-    """All charts share it, so that what happened at once lines up."""
+    """A job's charts share it, so that what happened at once lines up."""
 
     started: float
     seconds: float

@@ -59,10 +59,11 @@ _FIGURES: dict[str, tuple[str, Show, Callable[[Job], float | None]]] = {
         lambda j: jobs.most_memory(j, "peak_allocated_bytes"),
     ),
     "predicted_peak_bytes": ("predicted peak", words.size, lambda job: job.prediction.peak_allocated_bytes),
-    "duration_seconds": ("duration", words.duration, lambda job: job.duration_seconds),
-    "steps": ("steps", words.number, lambda job: max(rank.steps for rank in job.ranks)),
+    "duration_seconds": ("duration", words.age, lambda job: job.duration_seconds),
+    "steps": ("steps", words.number, jobs.steps),
     "ranks": ("ranks", words.number, lambda job: len(job.ranks)),
 }
+LEAST_CHANGE = 0.0005  # which still shows in a percentage
 HEADINGS = ("", "before", "this run", "change")
 
 
@@ -81,6 +82,8 @@ def compare(report: Report, other: Report) -> Comparison:
 
 def _job(report: Report, job: Job, other: Report, old: Job) -> JobComparison:
     figures = {key: Change(read(old), read(job)) for key, (_, _, read) in _FIGURES.items()}
+    if len(report.jobs) == len(other.jobs) == 1:  # as the headline has it, from launch to exit
+        figures["duration_seconds"] = Change(other.run.duration_seconds, report.run.duration_seconds)
     had, has = _ranks_by_cause(other, old), _ranks_by_cause(report, job)
     keys = {
         key: KeyChange(old.description.get(key), job.description.get(key))
@@ -160,15 +163,21 @@ def _row(label: str, show: Show, change: Change) -> tuple[str, str, str, str]:
     before, after = change.before, change.after
     if before is None or after is None:
         difference = ""
-    elif show(before) == show(after):
+    elif before == after:
         difference = "same"
     elif show is words.score:
-        difference = f"{100 * (after - before):+.1f} points"
+        difference = (
+            f"{100 * (after - before):+.1f} points" if abs(after - before) >= LEAST_CHANGE else "same"
+        )
     elif not before:
         difference = ""
     else:
         ratio = after / before
         difference = f"{ratio - 1:+.1%}" if ratio < 3 else f"{words.number(ratio)} times"
+        if abs(ratio - 1) < LEAST_CHANGE:
+            difference = "under 0.1%"
+        elif show in (words.age, words.duration) and show(before) == show(after) and before >= 1:
+            return label, f"{words.number(before)} s", f"{words.number(after)} s", difference
     return label, show(before), show(after), difference
 
 
