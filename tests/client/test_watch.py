@@ -151,6 +151,37 @@ def test_a_late_daemon_and_a_killed_one_end_with_exact_counts(make_daemon):
 
 
 @pytest.mark.slow
+def test_a_hang_stays_one_through_a_restart_of_the_daemon_and_while_none_listens(daemon):
+    source = """
+import time
+for pause in (input, lambda: time.sleep(4)):
+    train(20)
+    began = time.monotonic()
+    with watch.step(), watch.phase("forward"):
+        pause()
+    print(time.monotonic() - began); input()
+while watch._session.sender._totals.steps < 41: time.sleep(0.1)
+print(); input()
+"""
+    script = start_script(LOOP + source, daemon.address)
+    daemon.scrape_when(lambda scrape: scrape.value("lost_seconds_total", cause="hang"))
+    daemon.stop(signal.SIGKILL)
+    daemon.start().wait_until("steps_total", 20)
+    resume(script)
+    stood = float(script.stdout.readline())
+    daemon.wait_until("steps_total", 21)
+    daemon.stop(signal.SIGKILL)
+    resume(script)
+    stood += float(script.stdout.readline())
+    resume(script)
+    script.stdout.readline()
+    scrape = daemon.start().wait_until("steps_total", 42)
+    finish(script)
+    assert scrape.value("lost_seconds_total", cause="hang") == pytest.approx(stood, rel=0.05)
+    assert scrape.value("productive_seconds_total") < 0.05 * stood
+
+
+@pytest.mark.slow
 def test_a_daemon_that_stops_reading_holds_up_nothing_and_loses_nothing(daemon):
     source = """
 train(1); input()

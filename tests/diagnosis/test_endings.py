@@ -79,7 +79,7 @@ def test_a_suspension_is_in_no_step_time_and_makes_no_straggler(job, seconds):
     assert job.train(20).moments == []
     assert [rank.scores.step_seconds for rank in job.node.status().jobs[0].ranks] == approx([0.5] * 3)
     assert job.value("steps_total") == job.steps + 1
-    assert job.value("lost_seconds_total", cause="other") == approx(seconds + 0.5, abs=0.1)
+    assert job.value("lost_seconds_total", cause="other") == approx(seconds, abs=0.2)
     scrape = job.node.scrape()
     assert scrape.value("step_duration_seconds_sum") / scrape.value("step_duration_seconds_count") == approx(
         0.5

@@ -74,7 +74,7 @@ def test_another_run_of_the_same_name_is_no_restart():
     job.links[0].send({"type": "bye"}).close()
     job.wait(40).launch("second")
     job.steps = 0
-    assert lost(job.train(100)).keys() <= {"input", "communication", "other"}
+    assert lost(job.train(100)).keys() <= {"startup", "input", "communication", "other"}
 
 
 def test_a_replayed_graph_is_productive_and_what_it_hides_is_absent(gpt2):

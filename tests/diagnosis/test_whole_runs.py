@@ -129,12 +129,12 @@ def test_a_new_launch_has_its_own_figures_and_a_restart_does_not(before, after, 
         assert shown.ranks[0].scores.goodput < 0.65
 
 
-def test_a_restarted_daemon_does_not_call_an_unseen_wait_communication():
+def test_a_restarted_daemon_keeps_the_causes_that_totals_tell():
     node = Node()
     totals = {"steps": 100, "seconds": 100, "phases": {"forward": 40, "communication": 60}}
     node.connect(hello(attempt="a", world_size=2, totals=totals), step(phases={"communication": 1}))
     lost = node.scrape().by("cause", "lost_seconds_total")
-    assert (lost["communication"], lost["other"]) == (1, 60)
+    assert (lost["communication"], lost["other"]) == (61, 0)
 
 
 def test_a_summary_outlasts_the_series_and_is_bounded():

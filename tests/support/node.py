@@ -22,6 +22,9 @@ class Link:
             self._hang_up()
         return self
 
+    def reply(self):
+        return self._conversation.reply()
+
     def stop(self):
         """As when the daemon finds its process stopped."""
         self._conversation.note_process(is_stopped=True)

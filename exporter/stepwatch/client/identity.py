@@ -11,7 +11,9 @@ from pathlib import Path
 
 from stepwatch.client.integrations.ray import worker as ray_worker
 from stepwatch.client.kubernetes import pod_keys
+from stepwatch.client.sampling.idleness import is_interactive
 from stepwatch.runs.format import COMMAND_FILE_VARIABLE, FOLDER_VARIABLE
+from stepwatch.runs.processes import age_of
 from stepwatch.wire.limits import MAX_RANK
 from stepwatch.wire.lines import as_label
 
@@ -56,6 +58,7 @@ def identify(job: str | None, rank: int | None, world_size: int | None, gpu: str
         "host": as_label(socket.gethostname()),
         "pid": os.getpid(),
         "run": _run(),
+        "startup_seconds": _startup_seconds(),
         "node_ranks": _node_ranks(number),
         **_slurm_keys(),
         **pod,
@@ -94,6 +97,15 @@ def _without_retry_options(words: list[str]) -> list[str]:
 def _digest(words: list[str]) -> str:
     """Too short to give away a secret on a command line."""
     return f"{zlib.crc32(ascii(words).encode()):08x}"
+
+
+def _startup_seconds() -> float | None:
+    """Since this rank was launched. A prompt, or a worker that Ray keeps ready, has waited for any time."""
+    if is_interactive() or ray_worker.is_worker():
+        return None
+    # On its first try, `torchrun` has taken seconds to start the ranks.
+    is_first_try = _number("TORCHELASTIC_RESTART_COUNT") == 0
+    return age_of(os.getppid() if is_first_try else os.getpid())
 
 
 def _job_name() -> str | None:

@@ -162,7 +162,13 @@ class Session:
     def _identity_of(self, index: int, description: dict[str, int]) -> dict[str, object]:
         identity: dict[str, Any] = self.sender.identity
         trial = {**identity["trial"], "index": index, "resumes": False}
-        return {**identity, "attempt": os.urandom(8).hex(), "trial": trial, "description": description}
+        return {
+            **identity,
+            "attempt": os.urandom(8).hex(),
+            "trial": trial,
+            "description": description,
+            "startup_seconds": None,
+        }
 
     def _plain_heartbeat(self) -> dict[str, object]:
         return {"phase": "idle" if self._is_idle else "other", "still_seconds": 0.0}

@@ -24,6 +24,10 @@ Batch = TypeVar("Batch")
 Method = TypeVar("Method", bound=Callable[..., None])
 
 
+class _Process:
+    has_connected = False
+
+
 def connect(
     job: str | None = None,
     *,
@@ -37,7 +41,11 @@ def connect(
         stand_down()
         if is_disabled():
             return Watch(None)
-        session = Session(identify(job, rank, world_size, gpu), address, Timeline())
+        identity = identify(job, rank, world_size, gpu)
+        if not identity["run"] or _Process.has_connected:  # it begins now, as nobody launched it for this
+            del identity["startup_seconds"]
+        _Process.has_connected = True
+        session = Session(identity, address, Timeline())
         session.start()
         return Watch(session)
     except Exception as error:

@@ -4,7 +4,7 @@ import hmac
 import math
 from collections.abc import Callable
 
-from msgspec import structs
+from msgspec import json, structs
 
 from stepwatch.engine.ending import Ending
 from stepwatch.engine.refusals import Refusals
@@ -42,6 +42,7 @@ class Conversation:
         self._ended: tuple[Rank, Ending | None] | None = None  # its process may yet die of something else
         self._is_closed = False
         self._has_greeted = False  # with the last line
+        self._wants_books = self._are_books_due = False
         self.backlog = b""  # whole lines, for the next call
 
     @property
@@ -88,11 +89,21 @@ class Conversation:
         except RefusedError as refusal:
             self._note(refusal)
 
+    def reply(self) -> bytes:
+        """A line for the trainer after each heartbeat or hang, if it keeps a copy of its books."""
+        is_due, self._are_books_due = self._are_books_due, False
+        if not is_due or self._member is None or self._member.rank.may_be_new_run:
+            return b""
+        return json.encode({"type": "books", "books": self._member.rank.ledger.books}) + b"\n"
+
     def note_process(self, is_stopped: bool) -> None:
         """What the operating system says of a silent rank's process."""
-        rank = self._member.rank if self._member else None
-        if rank and is_stopped != rank.is_stopped and rank.heartbeat.phase != "suspended":
-            rank.set_pause("suspended" if is_stopped else None, self._registry.clock.now(), is_stopped)
+        if (member := self._member) is None:
+            return
+        rank, now = member.rank, self._registry.clock.now()
+        if is_stopped != rank.is_stopped and rank.heartbeat.phase != "suspended":
+            member.job.timekeeper.look(rank, now)
+            rank.set_pause("suspended" if is_stopped else None, now, is_stopped)
 
     def note_exit(self, bye: Bye) -> None:
         """What the operating system says of the sender. A plain exit may be a relay's, and tells nothing."""
@@ -130,17 +141,22 @@ class Conversation:
         elif member.rank.peer is not self._peer:
             raise RefusedError("superseded", "this attempt has connected again since")
         elif isinstance(message, Step):
-            if is_timed := not member.rank.take_out_suspension(message, now):
-                member.job.observe(message)
+            hang = member.job.timekeeper.hang_in(member.rank, message, now)
             rank, window_seconds = member.rank, self._registry.config.window_seconds
             run_number = rank.run_number
-            refusal = rank.add(message, now, timestamp, window_seconds, self._fits, is_timed)
+            refusal = rank.add(message, now, timestamp, window_seconds, self._fits, hang)
+            member.job.observe(message)
+            self._are_books_due |= bool(hang) and self._wants_books
             if rank.run_number != run_number:
                 self._registry.forget_earlier_run(member)
             if refusal:
                 raise refusal
         elif isinstance(message, Heartbeat):
-            if refusal := member.rank.beat(message, now, self._registry.config.window_seconds, self._fits):
+            member.job.timekeeper.look(member.rank, now)
+            refusal = member.rank.beat(message, now, self._registry.config.window_seconds, self._fits)
+            member.job.timekeeper.hear(member.rank, now)
+            self._are_books_due = self._wants_books
+            if refusal:
                 raise refusal
         elif message.exit_unknown:
             self._unsure_bye = message
@@ -176,6 +192,9 @@ class Conversation:
             self._leave(Bye())
         self._member = member
         clock, run_number = self._registry.clock, member.rank.run_number
+        self._wants_books = hello.books is not None
+        if member.rank.is_restarted_by(hello):
+            member.job.timekeeper.settle(member.rank, clock.now())
         refusal = member.rank.greet(hello, self._peer, clock.now(), clock.timestamp(), self._fits)
         self._registry.charge(member)
         if member.rank.run_number != run_number:

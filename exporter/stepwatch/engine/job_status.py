@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from msgspec import structs
 
 from stepwatch.engine.snapshot import JobView, RankView, Summary
+from stepwatch.engine.state.time_ledger import PRODUCTIVE
 from stepwatch.jobspec import JOB_KEYS
 from stepwatch.model.job import JobSpec
 from stepwatch.status import document
@@ -19,7 +20,9 @@ SUMMARY_RANKS = 16
 def job_status(job: JobView) -> document.Job:
     spec, prediction = job.expectation.spec, job.expectation.prediction
     ranks = [_rank(rank) for rank in job.shown_ranks]
-    states = {rank.state for rank in ranks}
+    # A restart on fewer ranks leaves the others out of all but the time.
+    current = [rank for rank in ranks if rank.rank < (job.world_size or rank.rank + 1)] or ranks
+    states = {rank.state for rank in current}
     return document.Job(
         name=job.name,
         owner={key: value for key, value in job.owner._asdict().items() if value},
@@ -32,7 +35,7 @@ def job_status(job: JobView) -> document.Job:
         ended=job.ended,
         duration_seconds=job.duration_seconds,
         scores_cover="run" if job.covers_run else "window",
-        scores=_job_scores([rank.scores for rank in ranks], spec),
+        scores=_job_scores([rank.scores for rank in current], spec),
         time=_job_time([rank.time for rank in ranks]),
         prediction=document.Prediction(
             peak_allocated_bytes=prediction.peak.allocated_bytes if prediction.peak else None,
@@ -111,12 +114,13 @@ def _job_time(ranks: list[document.Time]) -> document.Time:
 def _state(rank: RankView) -> str:
     if rank.status == "finished" and rank.bye.exit_unknown:
         return "ended"
-    return "stalled" if rank.is_stalled else rank.pause or rank.status
+    return "stalled" if rank.is_stalled or rank.stands_still else rank.pause or rank.status
 
 
 def _rank(rank: RankView) -> document.Rank:
     rates, totals, steps = rank.rates, rank.totals, rank.recent.steps
-    mfu, (productive, lost) = finite(rates.mfu), totals.corrected()
+    mfu, lost = finite(rates.mfu), dict(totals.corrected)
+    productive = lost.pop(PRODUCTIVE, None)
     phases = rank.recent.phases_with_other() if steps else {}
     return document.Rank(
         rank=rank.number,
@@ -134,6 +138,7 @@ def _rank(rank: RankView) -> document.Rank:
         gpu=rank.gpu,
         steps=rank.lifetime.steps,
         step_number=rank.step_number,
+        redone_steps=totals.redone_steps if rank.step_number is not None else None,
         idle_seconds=rank.idle_seconds,
         causes=list(dict.fromkeys(each.cause for each in rank.findings if each.absent_rank is None)),
         scores=document.Scores(

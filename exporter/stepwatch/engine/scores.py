@@ -1,6 +1,6 @@
 """A rank's figures, over its recent window or its whole run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from stepwatch.engine.state.rank import Rank
 from stepwatch.engine.state.step_totals import NOT_LEARNING_SECONDS, StepTotals
@@ -36,7 +36,7 @@ class Efficiency:
 
 
 def rates_of(rank: Rank, slices: list[Slice], recent: StepTotals, now: float, watts: float | None) -> Rates:
-    """`recent` is the sum of `slices`. Once a live rank's last step has left the window, its rates are 0."""
+    """`recent` is the sum of `slices` without hangs. A live rank that stands still has a speed of 0."""
     has_stopped = not slices and rank.status == "running" and bool(rank.window.slices)
     if not recent.seconds and not has_stopped:
         return Rates()
@@ -45,8 +45,10 @@ def rates_of(rank: Rank, slices: list[Slice], recent: StepTotals, now: float, wa
         productive = max(0.0, recent.compute_seconds - recent.counts.get(NOT_LEARNING_SECONDS, 0.0))
         goodput = 0.0 if has_stopped else min(1.0, productive / _wall(rank, slices, recent, now))
     if "tokens" in rank.attempt.counts:
-        speed = 0.0 if has_stopped else recent.counts.get("tokens", 0) / recent.seconds
-    return _rates(rank, recent, goodput, speed, watts)
+        speed = 0.0 if has_stopped or rank.stands_still else recent.counts.get("tokens", 0) / recent.seconds
+    rates = _rates(rank, recent, goodput, speed, watts)
+    rates = replace(rates, step_seconds=_step_seconds(recent.without(rank.unfinished)))
+    return replace(rates, mfu=rates.mfu and 0.0) if rank.stands_still else rates
 
 
 def run_rates(rank: Rank, steps: StepTotals, with_warm_up: bool) -> Rates:
@@ -64,14 +66,17 @@ def _rates(
     is_fed = speed is not None or "positions" in rank.attempt.counts or "positions" in steps.counts
     if basis and is_fed and (flop := basis.flop_of(steps.counts)) is not None:
         mfu = flop / steps.seconds / basis.peak_flops if flop else 0.0
-    stepping = max(0.0, steps.seconds - steps.phases.get("compile", 0.0))
     return Rates(
         goodput=goodput,
         mfu=mfu,
         tokens_per_second=speed,
-        step_seconds=stepping / steps.steps if steps.steps else None,
+        step_seconds=_step_seconds(steps),
         joules_per_token=watts / speed if watts and speed else None,
     )
+
+
+def _step_seconds(steps: StepTotals) -> float | None:
+    return max(0.0, steps.seconds - steps.phases.get("compile", 0.0)) / steps.steps if steps.steps else None
 
 
 def efficiency_of(recent: StepTotals) -> Efficiency:

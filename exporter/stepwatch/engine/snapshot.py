@@ -51,7 +51,8 @@ class RankView:
     bye: Bye
     phase: str | None
     idle_seconds: float | None  # since it last made progress; None once it has ended
-    is_stalled: bool
+    stands_still: bool  # for long enough that the time is booked as a hang
+    is_stalled: bool  # past its hang limit
     is_silent: bool
     is_waiting: bool | None
     host_memory_bytes: float | None
@@ -180,7 +181,7 @@ def view_job(
 
 def _over_the_run(view: RankView, rank: Rank, diagnosis: RankDiagnosis, predicted: Peak | None) -> RankView:
     steady = rank.steady
-    steps = steady if steady.steps else view.lifetime
+    steps = steady if steady.steps else view.lifetime.without(rank.unfinished)
     gauges = {**view.gauges, **view.lifetime.peaks}
     is_hidden = gauges.get("least_peak", -1) > gauges.get("peak_allocated", -1)
     gauges.pop("peak_allocated" if is_hidden else "least_peak", None)
@@ -222,6 +223,8 @@ def _view_rank(
 ) -> RankView:
     slices, is_running = rank.window.recent(now, length), rank.status == "running"
     recent = StepTotals.of(slices)
+    if slices and (hangs := rank.standstills.hangs_since(slices[0].opened_at)).seconds:
+        recent = recent.without(hangs)
     # A stuck rank still holds its memory, and a lost one's last figures tell why it died.
     gauges = {**rank.attempt.latest, **rank.attempt.peaks, **recent.peaks}
     gauges.pop("capacity", None)
@@ -239,7 +242,7 @@ def _view_rank(
         heartbeat=rank.heartbeat,
         last_step_timestamp=rank.last_step_timestamp,
         lifetime=StepTotals.of((rank.earlier_attempts, rank.attempt)),
-        recent=recent,
+        recent=recent.without(rank.unfinished) if rank.unfinished.seconds and recent.steps else recent,
         gauges=gauges,
         memory_prediction_ratio=_over_prediction(gauges, predicted),
         efficiency=efficiency_of(recent) if rank.attempt.steps else Efficiency(),
@@ -257,6 +260,7 @@ def _view_rank(
         bye=rank.bye,
         phase=rank.heartbeat.phase if is_running else rank.phase,
         idle_seconds=now - rank.moved_at if is_running else None,
+        stands_still=rank.stands_still and is_running,
         is_stalled=diagnosis.is_stalled and is_running and not rank.pause,
         is_silent=diagnosis.is_silent and is_running,
         host_memory_bytes=rank.host.latest.memory_bytes if rank.status == "running" else None,

@@ -7,6 +7,7 @@ from pathlib import Path
 from stepwatch.config import Config
 from stepwatch.report.files import UnreadableRunError, read_folder
 from stepwatch.report.history import histories
+from stepwatch.report.margins import with_margins
 from stepwatch.report.outcome import latest_attempts, run_of
 from stepwatch.report.replay import replay
 from stepwatch.report.survey import align_clocks, survey
@@ -35,6 +36,8 @@ def report_of(path: Path, config: Config | None = None) -> Report:
             f"Some lines were refused: {', '.join(f'{n:,} {why}' for why, n in refused.items())}."
         )
     run, jobs = run_of(folder, status.findings), [job for job in status.jobs if job.ranks]
+    if len(jobs) == 1:
+        jobs = [with_margins(jobs[0], run)]
     return Report(run=run, findings=status.findings, jobs=jobs, history=histories(surveys), problems=problems)
 
 

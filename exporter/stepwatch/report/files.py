@@ -23,6 +23,7 @@ from stepwatch.wire.messages import Bye, Heartbeat, Hello, Message, RefusedError
 MAX_FILES = 65536
 MAX_FILE_BYTES = 64_000_000
 MAX_NAMED_FILES = 3
+HEAD_BYTES = 65536  # enough for the first numbered step
 TAIL_BYTES = 65536  # enough for a goodbye with its stack
 LIVE_SECONDS = 30.0  # since another machine last wrote a file
 
@@ -155,7 +156,7 @@ def _read_file(path: Path, ends_only: bool) -> RunFile:
             raise UnreadableRunError(f"a record is a plain file of at most {MAX_FILE_BYTES // 10**6} MB")
         header = _parse_header(opened.readline(limits.MAX_LINE_BYTES))
         if ends_only:
-            body = opened.readline(limits.MAX_LINE_BYTES)
+            body = b"".join(opened.readlines(HEAD_BYTES))
             opened.seek(max(opened.tell(), status.st_size - TAIL_BYTES))
             body += opened.read(MAX_FILE_BYTES)
         else:

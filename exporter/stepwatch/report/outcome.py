@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from stepwatch.engine.causes import CAUSES
 from stepwatch.engine.ending import Ending, Verdict, ending_of, verdict_of
 from stepwatch.engine.state.trials import split_name
+from stepwatch.report.attempts import attempts_of
 from stepwatch.report.files import RunFile, RunFolder
 from stepwatch.status.document import Finding
 from stepwatch.status.report import Run
@@ -17,7 +19,7 @@ def run_of(folder: RunFolder, findings: Sequence[Finding] = ()) -> Run:
     ranks = latest_attempts(folder)
     commands = _latest_commands(folder.commands, ranks)
     started, trials = min(file.started for file in files), _by_trial(ranks)
-    outcome, cause, _ = verdict_on(_deciding(trials, commands), commands, findings)
+    outcome, cause, _ = _verdict_on_launch(findings, ranks, commands)
     live = [file.ended + file.age for file in files if file.is_live and outcome == "running"]
     until = max([*live, *(file.ended for file in files)])
     names: list[str | None] = [split_name(file.hello.job)[0] for file in ranks if file.hello]
@@ -36,6 +38,7 @@ def run_of(folder: RunFolder, findings: Sequence[Finding] = ()) -> Run:
         ranks=max(map(len, trials)),
         trials=len(trials),
         failed_trials=sum(verdict_on(each, []).outcome in ("failed", "lost") for each in trials),
+        attempts=attempts_of(folder.ranks, folder.commands, partial(_verdict_on_launch, findings)),
     )
 
 
@@ -45,6 +48,10 @@ def _by_trial(ranks: list[RunFile]) -> list[list[RunFile]]:
     for file in ranks:
         trials.setdefault(split_name(file.hello.job)[1] if file.hello else 1, []).append(file)
     return sorted(trials.values(), key=lambda files: max(file.ended for file in files)) or [[]]
+
+
+def _verdict_on_launch(findings: Sequence[Finding], ranks: list[RunFile], commands: list[RunFile]) -> Verdict:
+    return verdict_on(_deciding(_by_trial(ranks), commands), commands, findings)
 
 
 def _deciding(trials: list[list[RunFile]], commands: list[RunFile]) -> list[RunFile]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import time
 from pathlib import Path
 from typing import Literal
 
@@ -18,6 +19,15 @@ def process_id(pid: int) -> str | None:
         return f"{_machine()} {stat_fields(pid)[19]}"
     except OSError:
         return None
+
+
+def age_of(pid: int) -> float | None:
+    """Seconds since the process began, which an `exec` does not reset."""
+    try:
+        started = int(stat_fields(pid)[19]) / os.sysconf("SC_CLK_TCK")
+    except OSError:
+        return None
+    return max(0.0, time.clock_gettime(time.CLOCK_BOOTTIME) - started)
 
 
 def state_of(pid: int, process: str | None) -> State | None:

@@ -108,6 +108,7 @@ class Rank(Struct, frozen=True, kw_only=True):
     gpu: str | None
     steps: int
     step_number: int | None
+    redone_steps: int | None = None  # that an earlier attempt had done already
     idle_seconds: float | None
     causes: list[str]
     scores: Scores

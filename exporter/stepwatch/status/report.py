@@ -5,6 +5,22 @@ from msgspec import Struct
 from stepwatch.status.document import EndCause, Finding, Job, Outcome
 
 
+class Attempt(Struct, frozen=True, kw_only=True):
+    """One launch of a run's ranks."""
+
+    started: float
+    ended: float | None
+    outcome: Outcome
+    cause: EndCause | None
+    error: str | None
+    error_message: str | None
+    ranks: int
+    first_step: int | None  # these three need step numbers
+    last_step: int | None
+    redone_steps: int | None  # that an earlier attempt had done already
+    gap_seconds: float | None  # until the next began
+
+
 class Run(Struct, frozen=True, kw_only=True):
     """Also one entry of `stepwatch runs --json`."""
 
@@ -20,6 +36,7 @@ class Run(Struct, frozen=True, kw_only=True):
     ranks: int  # that have recorded, in the largest trial
     trials: int = 1  # those past the limit count as one
     failed_trials: int = 0
+    attempts: list[Attempt] = []
 
 
 class History(Struct, frozen=True, kw_only=True):

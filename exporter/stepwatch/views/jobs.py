@@ -36,7 +36,7 @@ _OF_TRANSFORMERS = {"attention": "sdpa", "loss": "standard", "objective": "sft"}
 IMPLAUSIBLE_MFU = "An MFU above 100% cannot be right: check the tokens, flop_per_token and peak_flops."
 WHY_COSTS_DIFFER = (
     "A finding gives its cost in the steady steps while it held. Time lost is a share of all ranks' time "
-    "since the start, with warm-up and the healthy stretches, so the two differ."
+    "since the launch, with start-up and the healthy stretches, so the two differ."
 )
 
 
@@ -102,7 +102,25 @@ def state(job: Job) -> str:
 
 
 def steps(job: Job) -> int:
-    return max((rank.steps for rank in job.ranks), default=0)
+    """A job that has resumed is told by the step that it reached."""
+    return max(map(_reached, job.ranks), default=0)
+
+
+def _reached(rank: Rank) -> int:
+    has_resumed = rank.redone_steps or (rank.step_number or 0) > rank.steps
+    return rank.step_number if has_resumed and rank.step_number else rank.steps
+
+
+def steps_line(job: Job) -> str:
+    """Empty before the first."""
+    if not steps(job):
+        return ""
+    first = max(job.ranks, key=_reached)
+    ranks = words.counted(min(len(job.ranks), job.world_size or len(job.ranks)), "rank")
+    if _reached(first) == first.steps and not first.redone_steps:
+        return f"{first.steps:,} on {ranks}"
+    done = f"{first.redone_steps:,} redone" if first.redone_steps else f"{first.steps:,} of them in this run"
+    return f"reached {_reached(first):,} on {ranks}, with {done}"
 
 
 def size(job: Job) -> str:
@@ -213,12 +231,14 @@ def longest_step(ranks: Iterable[Rank]) -> float:
 
 
 def lost_shares(job: Job) -> list[tuple[str, float, float]]:
-    """Each cause with its seconds and its share of wall time, the costliest first."""
+    """Each cause, the costliest first, with the job's seconds and the share of all ranks' time."""
     wall = job.time.wall_seconds
     if not wall or job.time.productive_seconds is None:
         return []
     lost = sorted(job.time.lost_seconds.items(), key=lambda item: -item[1])
-    return [(cause, seconds, seconds / wall) for cause, seconds in lost if seconds / wall >= LEAST_SHARE]
+    longest = max((rank.time.wall_seconds or 0.0 for rank in job.ranks), default=0.0)
+    shares = ((cause, seconds / wall) for cause, seconds in lost)
+    return [(cause, share * longest, share) for cause, share in shares if share >= LEAST_SHARE]
 
 
 def lost_line(job: Job, most: int | None = None) -> str:

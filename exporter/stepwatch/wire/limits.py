@@ -22,6 +22,7 @@ MAX_MEMBER_RANGES = 16
 MAX_LINKS = 32
 MAX_SAMPLES, MAX_SAMPLED_FRAMES = 12, 4  # of a profile, and of each of its stacks
 STANDSTILL_SECONDS = 1.5  # after which a heartbeat says where its rank stands, and the engine keeps that
+LEAST_HANG_SECONDS, USUAL_STEPS = 3.0, 3  # a standstill that is longer than both is booked as a hang
 GRACE_SECONDS = 600.0  # after a SIGTERM, in which a SIGKILL is put down to the scheduler
 REAPING_SECONDS = 2.0  # that a dead process may wait for its parent, before its status counts as unknown
 ENDED_BY_POOL = "Pool.terminate"  # the `signal` of a bye, when multiprocessing has ended its worker

@@ -60,7 +60,7 @@ class Recorder:
     def step(self, record: StepRecord) -> None:
         """Quick steps share a line: a hundredth of the run so far, and at most a second."""
         now = time.monotonic() - self._started_at
-        if not record.seconds:  # steps that a device never finished must not dilute the others
+        if not (record.seconds and record.steps):  # what was never finished must not dilute the others
             self._end_line()
         if self._sum.is_empty:
             self._sum_began_at = now

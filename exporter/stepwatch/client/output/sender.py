@@ -8,6 +8,8 @@ whatever became of the connection before.
 from __future__ import annotations
 
 import contextlib
+import json
+import math
 import os
 import random
 import select
@@ -23,8 +25,8 @@ from stepwatch.client.record import StepRecord
 from stepwatch.client.safety.descriptors import Descriptor
 from stepwatch.client.safety.notices import QUIET_VARIABLE, warn_once
 from stepwatch.client.safety.threads import Thread, stay_unlisted
-from stepwatch.wire.limits import VERSION
-from stepwatch.wire.lines import encode
+from stepwatch.wire.limits import LEAST_HANG_SECONDS, USUAL_STEPS, VERSION, WARM_UP_STEPS
+from stepwatch.wire.lines import LineSplitter, encode
 
 TICK_SECONDS = 0.2
 HEARTBEAT_SECONDS = 1.0
@@ -56,7 +58,9 @@ class Sender:
         self._queue: deque[StepRecord] = deque()
         self._messages: deque[dict[str, object]] = deque(maxlen=256)
         self._backlog: list[StepRecord] = []
-        self._totals = StepRecord()
+        self._totals, self._warm_up = StepRecord(), StepRecord()
+        self._books: object = {}  # where the daemon has booked the time, for the next daemon
+        self._replies = LineSplitter()
         self._socket: Descriptor | None = None
         self._unsent = b""
         self._has_said_bye = False
@@ -192,14 +196,27 @@ class Sender:
             self._recorder.hello(self.identity)
             for record in backlog[known:]:
                 self._recorder.step(record)
-        while self._socket is None and backlog and now - backlog[0].ended_at > RECENT_SECONDS:
-            self._totals.merge(backlog.pop(0))
+        for record in backlog[:] if self._socket is None else ():
+            if now - record.ended_at > RECENT_SECONDS and not self._may_hold_a_hang(record):
+                backlog.remove(record)
+                self._count(record)
         if len(backlog) > MAX_BACKLOG:
             size = -(-len(backlog) // MAX_BACKLOG)
             for index, record in enumerate(backlog):
                 if index % size:
                     backlog[index - index % size].merge(record)
             self._backlog = backlog[::size]
+
+    def _may_hold_a_hang(self, record: StepRecord) -> bool:
+        """Such a record waits for a daemon, which could not find the hang in the totals."""
+        totals = self._totals
+        usual = USUAL_STEPS * totals.seconds / totals.steps if totals.steps else math.inf
+        return record.steps == 1 and record.seconds > max(LEAST_HANG_SECONDS, usual)
+
+    def _count(self, record: StepRecord) -> None:
+        if self._totals.steps < WARM_UP_STEPS:
+            self._warm_up.merge(record)
+        self._totals.merge(record)
 
     def _outgoing(self, now: float, bye: dict[str, object] | None) -> list[dict[str, object]]:
         messages: list[dict[str, object]] = []
@@ -213,11 +230,13 @@ class Sender:
                     "token": self._transport.token(),
                     "elapsed_seconds": now - self._started_at,
                     "totals": None if self._totals.is_empty else self._totals.copy().to_wire(),
+                    "warm_up": None if self._totals.is_empty else self._warm_up.copy().to_wire(),
+                    "books": self._books,
                 }
             )
         for record in self._backlog:
             messages.append({"type": "step", **record.to_wire()})
-            self._totals.merge(record)
+            self._count(record)
         self._backlog = []
         messages.extend(self._messages.popleft() for _ in range(len(self._messages)))
         if bye:
@@ -245,19 +264,24 @@ class Sender:
                 )
 
     def _check_connection(self) -> None:
-        """The daemon speaks only to say why it hangs up."""
-        if self._socket is None:
-            return
-        try:
-            refusal = os.read(self._socket.fileno(), 1024)
-        except BlockingIOError:
-            return
-        except OSError:
-            refusal = b""
-        if refusal:
-            self._connected_at, self._reconnect_seconds = time.monotonic(), MOST_RECONNECT_SECONDS
-            warn_once("refused", f"the daemon refused this rank: {refusal.strip()!r}")
-        self._lose_connection()
+        """The daemon sends its books, and says why it hangs up."""
+        while self._socket is not None:
+            try:
+                data = os.read(self._socket.fileno(), 65536)
+            except BlockingIOError:
+                return
+            except OSError:
+                data = b""
+            for line in self._replies.feed(data):
+                if line.startswith(b'{"type":"books"'):
+                    with contextlib.suppress(ValueError, KeyError):  # a full socket may have torn it
+                        self._books = json.loads(line)["books"]
+                elif line:
+                    self._connected_at, self._reconnect_seconds = time.monotonic(), MOST_RECONNECT_SECONDS
+                    warn_once("refused", f"the daemon refused this rank: {line.strip()[:1024]!r}")
+                    data = b""
+            if not data:
+                self._lose_connection()
 
     def _write(self) -> None:
         try:
@@ -284,3 +308,4 @@ class Sender:
         if self._socket is not None:
             self._socket.close()
         self._socket, self._announced, self._unsent, self._has_said_bye = None, None, b"", False
+        self._replies.finish()

@@ -11,9 +11,13 @@ from stepwatch.client.sampling.stacks import current_stacks
 _RUNNERS = frozenset({"run_code", "runcode"})
 
 
-def is_idle(training_thread: int | None) -> bool:
+def is_interactive() -> bool:
     shell = getattr(sys.modules.get("IPython.core.interactiveshell"), "InteractiveShell", None)
-    if not hasattr(sys, "ps1") and not (shell and shell.initialized()):
+    return hasattr(sys, "ps1") or bool(shell and shell.initialized())
+
+
+def is_idle(training_thread: int | None) -> bool:
+    if not is_interactive():
         return False
     stacks, main = current_stacks(), threading.main_thread().ident
     if training_thread != main and training_thread in stacks:

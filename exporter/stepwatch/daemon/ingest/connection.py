@@ -115,6 +115,9 @@ class Connection:
             elif time.monotonic() >= until:
                 break
         if self.descriptor >= 0:
+            if reply := self.conversation.reply():
+                with contextlib.suppress(OSError):  # a trainer that does not read does without
+                    self._stream.send(reply)
             self._count_unfinished(self.conversation.unfinished_bytes)
 
     def refuse(self, reason: str, detail: str) -> None:

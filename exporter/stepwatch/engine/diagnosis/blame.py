@@ -29,7 +29,7 @@ def blame_waits(job: JobFacts) -> None:
             fixed |= {"pipeline_bubble": bubble, "communication": floor - bubble}
             account = None if stragglers == [number] else rest  # it does not wait for itself
             blame = Blame(pace.work + pace.wait, fixed, account, max(delayed, facts.steady.seconds))
-        facts.rank.ledger.waiting.blame(blame)
+        facts.rank.ledger.blame(blame)
 
 
 def share_failure_to_learn(job: JobFacts) -> None:

@@ -122,7 +122,7 @@ class Diagnoser:
         self._attempt("prediction", job.predict)
         self.judge_if_ended(job)
         for rank in job.ranks.values():
-            self._attempt("accounts", job.settle, rank, gpus.get(rank.gpu or ""))
+            self._attempt("accounts", job.settle, rank, gpus.get(rank.gpu or ""), self._registry.clock.now())
 
     def judge_if_ended(self, job: Job) -> None:
         job.weigh_endings()
@@ -177,6 +177,7 @@ class Diagnoser:
         clock = self._registry.clock
         self._attempt("accounts", blame_waits, whole)
         self._attempt("accounts", share_failure_to_learn, whole)
+        hung = _hung_ranks(whole)
         for facts in by_rank.values():
             now = Moment(facts.now, clock.timestamp() - (clock.now() - facts.now))
             if is_last:
@@ -184,7 +185,10 @@ class Diagnoser:
             else:
                 is_stretch = self.stretch_began is not None and facts.steady is not None
                 self._attempt("dates", self.of(facts.rank).findings.update, facts, now, is_stretch)
-            self._attempt("accounts", job.settle, facts.rank, facts.gpu.reading if facts.gpu else None)
+            if facts.rank.number in hung:
+                job.timekeeper.look(facts.rank, clock.now(), is_proven=True)
+            gpu = facts.gpu.reading if facts.gpu else None
+            self._attempt("accounts", job.settle, facts.rank, gpu, clock.now())
             yield
 
     def _run_rules(self, job: JobFacts, found: _Found) -> Iterator[None]:
@@ -287,13 +291,6 @@ class Diagnoser:
             self.of(facts.rank).is_silent = facts.rank in silent and facts.rank.gpu is not None
         if stalled and standstill.is_excused(job, stalled, self._registry.config.hang_after_seconds):
             stalled = set()
-        if stalled:
-            for facts in map(job.ranks.__getitem__, stalled):
-                facts.rank.ledger.book_stall(facts.now - facts.rank.moved_at)
-        elif any(facts.rank.pause == "suspended" for facts in job.ranks.values()):
-            # Or it would count as compute, in whichever phase the process was stopped.
-            for facts in filter(standstill.has_stopped, job.ranks.values()):
-                facts.rank.ledger.book_stall(facts.now - facts.rank.moved_at, "other")
         return replace(job, standing=tuple(standing), stalled=stalled)
 
     def _raise_at_once(self, facts: RankFacts, now: Moment, may_reconnect: bool) -> None:
@@ -305,6 +302,12 @@ class Diagnoser:
 def _is_hidden(cause: Cause, found: Set[Cause], held: Set[Cause]) -> bool:
     row = CAUSES[cause]
     return not (found.isdisjoint(row.hidden_by) and held.isdisjoint(row.hidden_while))
+
+
+def _hung_ranks(job: JobFacts) -> Set[int]:
+    """A finding also settles it for the first step, which has no usual length to go by."""
+    has_stopped = any(CAUSES[cause].is_stop for cause in job.found)
+    return job.stalled | {f.rank.number for f in job.standing if has_stopped and not f.rank.attempt.steps}
 
 
 def _note_pause(diagnosis: RankDiagnosis, rank: Rank) -> None:

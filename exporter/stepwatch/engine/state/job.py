@@ -14,6 +14,7 @@ from stepwatch.engine.state.quota import Allowance
 from stepwatch.engine.state.rank import Rank
 from stepwatch.engine.state.remedy import Remedy, remedy
 from stepwatch.engine.state.time_ledger import MfuBasis
+from stepwatch.engine.state.timekeeper import Timekeeper
 from stepwatch.jobspec import JobConfig
 from stepwatch.model.flop import TokenCost, token_cost
 from stepwatch.model.hardware import peak_flops, share_of_card
@@ -92,6 +93,7 @@ class Job:
         self.predictions: Allowance | None = None
         self.step_counts = [0] * (len(STEP_BOUNDS) + 1)
         self.step_seconds = 0.0
+        self.timekeeper = Timekeeper()
         self._described: Description = {}
         self.expectation = _NOTHING_KNOWN
         self._is_outdated = True
@@ -189,9 +191,9 @@ class Job:
             if fresh:
                 self.expectation = _NOTHING_KNOWN
 
-    def settle(self, rank: Rank, gpu: GpuReading | None) -> None:
+    def settle(self, rank: Rank, gpu: GpuReading | None, now: float) -> None:
         rank.ledger.mfu_basis = self.expectation.mfu_basis_on(gpu, rank)
-        rank.settle_ledger()
+        self.timekeeper.settle(rank, now)
 
     def observe(self, step: Step) -> None:
         if step.steps:

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from msgspec import structs
 
 from stepwatch.devices.reading import GpuReading, MigSlice
-from stepwatch.engine.ending import ENDING_SECONDS, Ending, ExitEvidence, ending_of
+from stepwatch.engine.ending import Ending, ExitEvidence, ending_of
 from stepwatch.engine.state import budget
 from stepwatch.engine.state.checkpoints import Checkpoints
 from stepwatch.engine.state.host import HostUse
@@ -17,6 +17,7 @@ from stepwatch.engine.state.learning import Learning
 from stepwatch.engine.state.names import Fits, Names, no_room
 from stepwatch.engine.state.owner import full_name
 from stepwatch.engine.state.slices import SliceIndex
+from stepwatch.engine.state.standstills import Standstills, take_out
 from stepwatch.engine.state.step_totals import BETWEEN_STEPS, NOT_LEARNING_SECONDS, StepTotals
 from stepwatch.engine.state.time_by_line import TimeByLine
 from stepwatch.engine.state.time_ledger import TimeLedger
@@ -90,12 +91,16 @@ class Rank:
         self.run_started = self.attempt_started
         self.earlier_attempts, self.earlier_steady = StepTotals(), StepTotals()
         self.ledger = TimeLedger()
+        self._follows: Status | None = None  # how the attempt before this one ended
         self.out_of_memory: OutOfMemory | None = None
 
     def _begin_attempt(self, hello: Hello, now: float, timestamp: float) -> None:
-        age = hello.elapsed_seconds or 0.0
+        age = (hello.elapsed_seconds or 0.0) + (hello.startup_seconds or 0.0)
         self.attempt_started = Moment(now - age, timestamp - age)
         self.attempt, self.warm_up = StepTotals(), StepTotals()
+        self.unfinished = StepTotals()  # the records since its last step
+        self.record_seconds = 0.0  # of the last
+        self.standstills, self.stands_still = Standstills(), False
         self.window = Window(self._names, self._affordable_slices)
         self.checkpoints = Checkpoints()
         self.heartbeat = Heartbeat()
@@ -109,8 +114,7 @@ class Rank:
         self.stepped_at: float | None = None
         self.pause: Pause | None = None
         self.is_stopped = False  # as the operating system says
-        self.resumed_at = self._suspended_at = -math.inf
-        self._suspension_seconds = 0.0  # of the last, until the record that holds it has come
+        self.resumed_at = -math.inf
 
     @property
     def is_warming_up(self) -> bool:
@@ -118,8 +122,19 @@ class Rank:
 
     @property
     def steady(self) -> StepTotals:
-        """The sum of the run's records after each attempt's warm-up."""
-        return StepTotals.of((self.earlier_steady, self.attempt.without(self.warm_up)))
+        """The sum of the run's finished steps after each attempt's warm-up."""
+        own = () if self.is_warming_up else (self.attempt.without(self.warm_up).without(self.unfinished),)
+        return StepTotals.of((self.earlier_steady, *own))
+
+    @property
+    def resumes(self) -> bool:
+        """From a checkpoint, as its step numbers show."""
+        return self.step_number is not None and self.step_number > self.attempt.steps
+
+    @property
+    def is_afresh(self) -> bool:
+        """It picks up no work that an earlier attempt left."""
+        return self._follows is None or (self._follows == "finished" and not self.resumes)
 
     @property
     def status(self) -> Status:
@@ -209,15 +224,21 @@ class Rank:
         previous, self.peer = self.peer, peer
         if previous is not None and previous is not peer:
             previous.hang_up()
-        if hello.attempt != self.hello.attempt or (self.status != "running" and self.is_other_launch(hello)):
+        if self.is_restarted_by(hello):
             self._restart(hello, now, timestamp)
         elif self.status != "running":
             self.moved_at = now
+        self._take_books(hello, fits)
         totals, hello.totals, hello.token = hello.totals, None, None
         self.hello, self.ending, self.own_ending = hello, None, None
         self.evidence.bye, self.evidence.is_ended_by_scheduler = None, False
         self.changed_at, self.changed_timestamp = now, timestamp
         return None if totals is None else self._take_totals(totals, fits)
+
+    def is_restarted_by(self, hello: Hello) -> bool:
+        return hello.attempt != self.hello.attempt or (
+            self.status != "running" and self.is_other_launch(hello)
+        )
 
     def is_other_launch(self, hello: Hello) -> bool:
         if hello.run or self.hello.run:
@@ -230,43 +251,44 @@ class Rank:
             return True
         return self.hello.world_size == other.hello.world_size and not self.is_other_launch(other.hello)
 
-    def take_out_suspension(self, step: Step, now: float) -> bool:
-        """A record that holds a suspension keeps only its counts: its times tell nothing of the job."""
+    def add(
+        self,
+        step: Step,
+        now: float,
+        timestamp: float,
+        window_seconds: float,
+        fits: Fits,
+        hang: dict[str, float],
+    ) -> RefusedError | None:
+        """`hang` is the part of its phases that was one. Returns what had to be left out, if anything."""
         if self.pause:
             self.set_pause(None, now)
-        if not self._suspension_seconds:
-            return False
-        if step.seconds <= self._suspension_seconds / 2:
-            if now - step.seconds > self.resumed_at + ENDING_SECONDS:  # its trainer has left the time out
-                self._suspension_seconds = 0.0
-            return False
-        self.ledger.book_suspension(step.seconds)
-        self._suspension_seconds, step.seconds, step.phases = 0.0, 0.0, None
-        for collective in step.collectives or ():
-            collective.seconds = None
-        return True
-
-    def add(
-        self, step: Step, now: float, timestamp: float, window_seconds: float, fits: Fits, is_timed: bool
-    ) -> RefusedError | None:
-        """Returns what had to be left out of the step, if anything."""
         name_bytes = self._names.bytes
         refusal = self._names.admit(step, fits)
         if self._names.bytes != name_bytes:
             self.fit_window()
         attempt, steps_before = self.attempt, self.attempt.steps
-        attempt.add(step)
         # Steps that come with no time, as those that a failed GPU never finished, are not steady either.
-        if is_warm_up := steps_before < WARM_UP_STEPS or bool(step.steps and not step.seconds):
+        is_warm_up = steps_before < WARM_UP_STEPS or bool(step.steps and not step.seconds)
+        # The rules see a hang too, as it may prove to be the first of a straggler's delays.
+        until = attempt.seconds + step.seconds - sum(hang.values())
+        self.window.add(step, now, window_seconds, until, is_warm_up)
+        if hang:
+            take_out(step, hang)
+        attempt.add(step)
+        if is_warm_up:
             self.warm_up.add(step)
-        if is_timed or not self.window.slices:
-            self.window.add(step, now, window_seconds, attempt.seconds, is_warm_up)
         if lost := self.learning.add(step, attempt.steps):
             self.ledger.add_wasted("not_learning", lost)
             counts = self.window.slices[-1].counts
             counts[NOT_LEARNING_SECONDS] = counts.get(NOT_LEARNING_SECONDS, 0.0) + lost
         self.moved_at = self.reported_at = now
-        if step.steps:
+        self.record_seconds = step.seconds
+        if not step.steps:
+            self.unfinished.add(step)
+        else:
+            if self.unfinished.seconds:
+                self.unfinished = StepTotals()
             self.step_number, self.stepped_at, self.last_step_timestamp = step.step, now, timestamp
             self.evidence.hear_step(now)
             if self.may_be_new_run:
@@ -314,17 +336,9 @@ class Rank:
         return None
 
     def set_pause(self, pause: Pause | None, now: float, is_stopped: bool = False) -> None:
-        if pause == "suspended" != self.pause:
-            self._suspended_at = self.heard_at
-        elif self.pause == "suspended" != pause:
-            self._suspension_seconds += now - self._suspended_at
         if self.pause and not pause:
             self.moved_at = self.resumed_at = now
         self.pause, self.is_stopped = pause, is_stopped
-
-    def settle_ledger(self) -> None:
-        trains_since = max(self.began_at, (self.reported_at or 0.0) - self.attempt.seconds)
-        self.ledger.settle(self.attempt, self.warm_up, self.step_number, trains_since)
 
     def end(self, bye: Bye | None, now: float, timestamp: float, shows_text: bool) -> None:
         self.peer, self.changed_at, self.changed_timestamp = None, now, timestamp
@@ -366,25 +380,34 @@ class Rank:
         self.window.fold(now, window_seconds)
         self.checkpoints, self.is_folded = Checkpoints(since=self.attempt.seconds), True
 
+    def _take_books(self, hello: Hello, fits: Fits) -> None:
+        """What a daemon before this one had seen of the attempt."""
+        books, warm_up, hello.books, hello.warm_up = hello.books, hello.warm_up, None, None
+        if books and not self.ledger.wall_seconds and not self.attempt.seconds:
+            self.ledger.restore(books)
+            age = self.ledger.books.earlier_seconds
+            self.run_started = Moment(*(each - age for each in self.attempt_started))
+            self._follows = "lost" if age else None
+        if warm_up and not self.warm_up.steps and not self._names.admit(warm_up, fits):
+            self.warm_up.add(warm_up)
+
     def _take_totals(self, totals: Record, fits: Fits) -> RefusedError | None:
         refusal = self._names.admit(totals, fits)
         self.fit_window()
-        seen_wait = self.attempt.phases.get("communication", 0.0)
+        take_out(totals, self.ledger.books.set_aside)
         self.attempt, self.step_number = StepTotals(), totals.step
         self.attempt.add(totals)
         if totals.steps <= WARM_UP_STEPS:  # from more, the warm-up cannot be taken out
             self.warm_up = StepTotals.of([self.attempt])
         if self.may_be_new_run and totals.steps:
             self._decide_run()
-        if self.hello.world_size != 1:
-            self.ledger.add_unseen_wait(max(0.0, self.attempt.phases.get("communication", 0.0) - seen_wait))
         if not self.window.slices:  # what came before is in no checkpoint's period
             self.checkpoints = Checkpoints(since=self.attempt.seconds)
         return refusal
 
     def _decide_run(self) -> None:
-        if self.step_number is not None and self.step_number > self.attempt.steps:
-            self.may_be_new_run = False  # it resumes from a checkpoint
+        if self.resumes:
+            self.may_be_new_run = False
         else:
             self._begin_run()
 
@@ -393,9 +416,9 @@ class Rank:
         return OutOfMemory(now, self.attempt.steps, self.attempt.peaks.get("peak_allocated"), False, *sizes)
 
     def _restart(self, hello: Hello, now: float, timestamp: float) -> None:
-        self.settle_ledger()
-        self.ledger.interrupt(self.reported_at or self.began_at, was_clean=self.status == "finished")
+        self._follows = self.status
         self.earlier_attempts.absorb(self.attempt)
         self.earlier_steady = self.steady
         self.may_be_new_run |= self.is_other_launch(hello)
         self._begin_attempt(hello, now, timestamp)
+        self.ledger.start_again(self.attempt_started.at - self.run_started.at)

@@ -76,6 +76,7 @@ class Registry:
         self.jobs = {name: job for name, job in self.jobs.items() if job.ranks}
         for job in self.jobs.values():
             job.configure(self._config_of(job.config.name))
+            job.timekeeper.configure(config)
         for name, listed in self._listed.items():
             self.jobs.setdefault(name, Job(name, listed))
 
@@ -133,8 +134,9 @@ class Registry:
         return member
 
     def leave(self, member: Member, bye: Bye | None) -> None:
-        job, rank = member.job, member.rank
-        rank.end(bye, self.clock.now(), self.clock.timestamp(), self.config.show_error_messages)
+        job, rank, now = member.job, member.rank, self.clock.now()
+        job.timekeeper.look(rank, now)
+        rank.end(bye, now, self.clock.timestamp(), self.config.show_error_messages)
         job.ended.add(rank)
         job.last_ended = rank
         self._ended[member] = None
@@ -263,6 +265,7 @@ class Registry:
     def _found(self, job: Job, peer: Peer) -> None:
         self.jobs[job.name] = job
         self._job_quota.add(peer.sender)
+        job.timekeeper.configure(self.config)
         job.user, job.founder = peer.user, peer.sender
         unused = Allowance(PREDICTIONS_AT_ONCE, PREDICTIONS_A_SECOND, self.clock.now)
         job.predictions = self._allowances.setdefault(peer.user, unused)

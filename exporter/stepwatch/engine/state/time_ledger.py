@@ -1,18 +1,23 @@
-"""Where a rank's time went over its whole life. Every second is booked once, and no sum ever falls."""
+"""Where a rank's time went, from its launch to its end. Each second is booked once, and no sum falls."""
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
+
+import msgspec
+from msgspec import Meta, Struct
 
 from stepwatch.engine.causes import CAUSES
 from stepwatch.engine.state.step_totals import COMPUTE_PHASES, TOKEN_COUNTS, StepTotals
-from stepwatch.engine.state.waiting import Waiting
+from stepwatch.engine.state.waiting import Blame, Waiting
 from stepwatch.model.flop import TokenCost
 from stepwatch.model.mesh import Mesh
+from stepwatch.wire.messages import Amount, Count, Label
 
 PRODUCTIVE = "productive"
-ACCOUNTS = {
+_ACCOUNTS = {
     **dict.fromkeys(COMPUTE_PHASES, PRODUCTIVE),
     "data": "input",
     **{
@@ -32,14 +37,20 @@ LOSSES = (
     "redone",
     "other",
 )
-# Few jobs have these, so each takes a series only once it has cost time.
+# Few jobs have these, or have them only once, so each takes a series only when it has cost time.
 RARE_LOSSES = tuple(
     dict.fromkeys(
         each
-        for each in ("compile", "generation", *(row.account for row in CAUSES.values()))
+        for each in ("startup", "compile", "generation", *(row.account for row in CAUSES.values()))
         if each and each not in LOSSES
     )
 )
+_KNOWN = frozenset((PRODUCTIVE, *LOSSES, *RARE_LOSSES))
+Sums = Annotated[dict[Label, Amount], Meta(max_length=32)]
+
+
+def account_of(phase: str) -> str:
+    return _ACCOUNTS.get(phase, "other")
 
 
 class MfuBasis(NamedTuple):
@@ -56,7 +67,7 @@ class MfuBasis(NamedTuple):
 
 @dataclass(frozen=True)
 class Totals:
-    """The times are unknown until a step names its compute phases."""
+    """The times are unknown until a step names its compute phases, or the rank hangs before its first."""
 
     wall_seconds: float | None = None
     productive_seconds: float | None = None
@@ -64,181 +75,227 @@ class Totals:
     model_flop: float | None = None
     peak_flop: float | None = None  # what the GPU could have done in the same time
     energy_joules: float | None = None
-    # Seconds that were booked before their cause was known, by the account that has them and the right one.
-    misbooked: Mapping[tuple[str, str], float] = field(default_factory=dict)
-
-    def corrected(self) -> tuple[float | None, dict[str, float]]:
-        """The productive and the lost seconds, with those given back. A counter could not do that."""
-        seconds = {PRODUCTIVE: self.productive_seconds or 0.0, **self.lost_seconds}
-        for (booked, account), amount in self.misbooked.items():
-            if moved := min(amount, seconds.get(booked, 0.0)):
-                seconds[booked] -= moved
-                seconds[account] = seconds.get(account, 0.0) + moved
-        productive = seconds.pop(PRODUCTIVE)
-        return self.productive_seconds and productive, seconds
+    # By account, with the seconds moved that were booked before their cause was known, as no counter can.
+    corrected: Mapping[str, float] = field(default_factory=dict)
+    redone_steps: int = 0
 
 
-class _Outage(NamedTuple):
-    since: float
-    was_clean: bool
+class Books(Struct, omit_defaults=True):
+    """All that a ledger remembers. A trainer keeps a copy, and hands it to a daemon that has restarted."""
+
+    seconds: Sums = {}
+    corrections: Sums = {}  # what each account has gained, once a cause became known
+    refunds: Sums = {}  # and what it has given up
+    unscored_wall: Amount = 0.0  # start-up, warm-up and teardown, which goodput leaves out
+    unscored_productive: Amount = 0.0
+    flop: tuple[Amount, Amount] | None = None
+    energy: tuple[Amount, Amount] | None = None  # joules, and the seconds that they were metered over
+    last_step: Count = 0
+    redo_until: Count = 0
+    redone_steps: Count = 0
+    # Of this attempt:
+    earlier_seconds: Amount = 0.0  # from the run's start to its own
+    booked: Sums = {}  # its records' sums by account, and their steps and tokens
+    booked_until: Amount = 0.0
+    set_aside: Sums = {}  # by phase: standstills, which were taken out of its records
+    open: Sums = {}  # booked for the time since its last record, which the next may yet claim
+    lead_in: Amount | None = None  # the seconds before its first step
 
 
 class TimeLedger:
     def __init__(self) -> None:
         self.mfu_basis: MfuBasis | None = None
-        self.waiting = Waiting()
-        self._unseen_wait = 0.0  # in a hello's totals, and not yet booked
-        # By account: compute that is yet to be booked, and what was booked as productive before.
-        self._wasted: defaultdict[str, float] = defaultdict(float)
-        self._early_wasted: defaultdict[str, float] = defaultdict(float)
-        self._warm_up_wall = self._warm_up_productive = 0.0
-        self._metered_seconds = 0.0
-        self._seconds = dict.fromkeys((PRODUCTIVE, *LOSSES, *RARE_LOSSES), 0.0)
-        self._flop: tuple[float, float] | None = None
-        self._energy: float | None = None
-        self._booked: dict[str, float] = {}  # of this attempt: by account, and steps and tokens
-        self._booked_stall = 0.0  # booked already, though the record that holds it is yet to come
-        self._booked_until = 0.0  # seconds into the attempt
-        self._outage: _Outage | None = None
-        self._last_step = self._redo_until = 0
+        self.books = Books()
+        self._waiting = Waiting()
+        self._wasted: defaultdict[str, float] = defaultdict(float)  # compute that is yet to be booked
         self._has_graphs = False
 
+    def restore(self, copy: object) -> None:
+        """A copy that this release cannot read is left, as the trainer's totals still tell the most."""
+        with contextlib.suppress(msgspec.ValidationError):
+            books = msgspec.convert(copy, Books)
+            if _KNOWN.issuperset([*books.seconds, *books.corrections, *books.refunds, *books.open]):
+                self.books = books
+
+    @property
+    def wall_seconds(self) -> float:
+        return sum(self.books.seconds.values())
+
     def totals(self) -> Totals:
-        model_flop, peak_flop = self._flop or (None, None)
-        if not self._seconds[PRODUCTIVE]:
-            return Totals(model_flop=model_flop, peak_flop=peak_flop, energy_joules=self._energy)
-        lost = {cause: self._seconds[cause] for cause in LOSSES}
-        lost |= {cause: seconds for cause in RARE_LOSSES if (seconds := self._seconds[cause])}
+        books = self.books
+        (model_flop, peak_flop), joules = books.flop or (None, None), books.energy and books.energy[0]
+        productive = books.seconds.get(PRODUCTIVE, 0.0)
+        corrected = self._corrected()
+        if not (
+            corrected.get(PRODUCTIVE)
+            or productive
+            or (corrected.get("hang") and not books.booked.get("steps"))
+        ):
+            return Totals(None, None, {}, model_flop, peak_flop, joules, {}, books.redone_steps)
+        lost = {cause: books.seconds.get(cause, 0.0) for cause in LOSSES}
+        lost |= {cause: seconds for cause in RARE_LOSSES if (seconds := books.seconds.get(cause))}
         if self._has_graphs and not lost["communication"] and not lost["straggler"]:
             del lost["communication"], lost["straggler"]  # a wait inside a graph is unknown, not 0
-        misbooked = {("communication", account): each for account, each in self.waiting.early.items()}
-        misbooked |= {(PRODUCTIVE, account): each for account, each in self._early_wasted.items()}
-        wall = sum(self._seconds.values())
-        return Totals(wall, self._seconds[PRODUCTIVE], lost, model_flop, peak_flop, self._energy, misbooked)
+        corrected = dict.fromkeys((PRODUCTIVE, *lost), 0.0) | {
+            k: each for k, each in corrected.items() if each
+        }
+        return Totals(
+            self.wall_seconds, productive, lost, model_flop, peak_flop, joules, corrected, books.redone_steps
+        )
 
     @property
     def mean_watts(self) -> float | None:
-        return self._energy / self._metered_seconds if self._energy and self._metered_seconds else None
+        joules, seconds = self.books.energy or (0.0, 0.0)
+        return joules / seconds if joules and seconds else None
 
     def goodput(self, with_warm_up: bool) -> float | None:
-        """Over the whole run, so hangs, restarts and redone steps count against it."""
-        productive, wall = self._seconds[PRODUCTIVE], sum(self._seconds.values())
-        if not productive:
+        """From the first step to the last, so hangs, restarts and redone steps count against it."""
+        books, seconds = self.books, self._corrected()
+        if not books.seconds.get(PRODUCTIVE):
             return None
-        productive -= sum(self._early_wasted.values())
+        productive, wall = seconds[PRODUCTIVE], sum(seconds.values())
+        wall -= seconds.get("startup", 0.0) + books.open.get("other", 0.0)
         if not with_warm_up:
-            productive, wall = productive - self._warm_up_productive, wall - self._warm_up_wall
+            productive, wall = productive - books.unscored_productive, wall - books.unscored_wall
         return min(1.0, max(0.0, productive / wall)) if wall > 0 else None
 
     def add_energy(self, watts: float, seconds: float) -> None:
-        self._energy = (self._energy or 0.0) + watts * seconds
-        self._metered_seconds += seconds
-
-    def add_unseen_wait(self, seconds: float) -> None:
-        """Totals do not tell whether it was for the network or for a straggler."""
-        self._unseen_wait += seconds
+        joules, metered = self.books.energy or (0.0, 0.0)
+        self.books.energy = joules + watts * seconds, metered + seconds
 
     def add_wasted(self, account: str, seconds: float) -> None:
         self._wasted[account] += seconds
 
-    def book_stall(self, seconds_so_far: float, account: str = "hang") -> None:
-        self._book(account, max(0.0, seconds_so_far - self._booked_stall))
-        self._booked_stall = max(self._booked_stall, seconds_so_far)
+    def blame(self, blame: Blame | None) -> None:
+        for account, seconds in self._waiting.blame(blame).items():
+            self._correct("communication", account, seconds)
 
-    def book_suspension(self, seconds: float) -> None:
-        """The whole of a record that is in no totals. Most of it was booked while it lasted."""
-        self.book_stall(seconds, "other")
-        self._booked_stall = 0.0
+    # The time that is in no record
 
-    def interrupt(self, at: float, was_clean: bool) -> None:
-        """A new attempt has begun. The gap is booked once it trains, as only then is it known to resume."""
-        self._outage = self._outage or _Outage(at, was_clean)
-        self._redo_until = max(self._redo_until, self._last_step)
-        self._booked, self._booked_until = {}, 0.0
-        self._unseen_wait = 0.0
-        self.waiting.start_again()
+    def uncovered(self, age: float, attempt: StepTotals) -> float:
+        """Of a run that began `age` seconds ago. Below 0 if its first record came late."""
+        books = self.books
+        settled = self.wall_seconds - sum(books.open.values())
+        unsettled = attempt.seconds - sum(books.booked.get(account, 0.0) for account in _KNOWN)
+        return age - settled - unsettled
 
-    def settle(
-        self, attempt: StepTotals, warm_up: StepTotals, step_number: int | None, trains_since: float
-    ) -> None:
+    def book_lead_in(self, seconds: float, account: str) -> None:
+        self.books.lead_in = seconds
+        self._book(account, max(0.0, seconds))
+
+    def book_open(self, wanted: Mapping[str, float]) -> None:
+        """The time since the last record, by account, as far as it is known now."""
+        held = self.books.open
+        for account, seconds in wanted.items():
+            for spare in [each for each in held if each != account]:
+                moved = min(seconds - held.get(account, 0.0), held[spare] - wanted.get(spare, 0.0))
+                if moved > 0:
+                    self._correct(spare, account, moved)
+                    held[spare], held[account] = held[spare] - moved, held.get(account, 0.0) + moved
+            if (more := seconds - held.get(account, 0.0)) > 0:
+                self._book(account, more)
+                held[account] = seconds
+
+    def close_open(self, account: str, seconds: float, rest_phase: str) -> None:
+        """That much was a standstill. What else was booked ahead is in the records, mostly in that phase."""
+        self.book_open({account: seconds})
+        held, self.books.open = self.books.open, {}
+        for booked_as, each in held.items():
+            self.return_to_records(booked_as, rest_phase, each - seconds * (booked_as == account))
+
+    def return_to_records(self, booked_as: str, phase: str, seconds: float) -> None:
+        if seconds > 0:
+            is_wait = phase == "communication"
+            parts = self._waiting.split(seconds, 1, seconds) if is_wait else {account_of(phase): seconds}
+            for account, part in parts.items():
+                self._correct(booked_as, account, part)
+            _add(self.books.booked, account_of(phase), seconds)
+
+    def set_aside(self, parts: Mapping[str, float], sign: int = 1) -> None:
+        for phase, seconds in parts.items():
+            self.books.set_aside[phase] = max(0.0, self.books.set_aside.get(phase, 0.0) + sign * seconds)
+
+    def start_again(self, age: float) -> None:
+        """A new attempt has begun, that long after the run. The gap is booked with its lead-in."""
+        books = self.books
+        self._correct("other", "restart", books.open.get("other", 0.0))
+        books.earlier_seconds, books.redo_until = max(0.0, age), max(books.redo_until, books.last_step)
+        books.booked, books.set_aside, books.open, books.booked_until, books.lead_in = {}, {}, {}, 0.0, None
+        self._waiting = Waiting()
+
+    # The records
+
+    def settle(self, attempt: StepTotals, warm_up: StepTotals, step_number: int | None) -> None:
         """Books what the attempt has reported since the last call. `warm_up` is its first part."""
-        if warm_up.seconds > self._booked_until:
+        books = self.books
+        if warm_up.seconds > books.booked_until:
             number = None if step_number is None else step_number - attempt.steps + warm_up.steps
-            booked = self._settle(warm_up, number, trains_since, {})
-            self._warm_up_wall += sum(booked.values())
-            self._warm_up_productive += booked.get(PRODUCTIVE, 0.0)
-        if attempt.seconds > self._booked_until or attempt.steps > self._booked.get("steps", 0):
-            self._settle(attempt, step_number, trains_since, self._wasted)
+            booked = self._settle(warm_up, number, {})
+            books.unscored_wall += sum(booked.values())
+            books.unscored_productive += booked.get(PRODUCTIVE, 0.0)
+        if attempt.seconds > books.booked_until or attempt.steps > books.booked.get("steps", 0):
+            self._settle(attempt, step_number, self._wasted)
             self._wasted.clear()
 
     def _settle(
-        self, attempt: StepTotals, step_number: int | None, trains_since: float, wasted: Mapping[str, float]
+        self, attempt: StepTotals, step_number: int | None, wasted: Mapping[str, float]
     ) -> dict[str, float]:
-        self._booked_until = attempt.seconds
+        books = self.books
+        books.booked_until = attempt.seconds
         self._has_graphs |= attempt.has_graphs
         sums = {"steps": attempt.steps, **{key: attempt.counts.get(key, 0.0) for key in TOKEN_COUNTS}}
         for phase, seconds in attempt.phases_with_other().items():
-            account = ACCOUNTS.get(phase, "other")
-            sums[account] = sums.get(account, 0.0) + seconds
-        new = {key: max(0.0, total - self._booked.get(key, 0.0)) for key, total in sums.items()}
-        self._booked = {key: self._booked.get(key, 0.0) + new.get(key, 0.0) for key in {*self._booked, *new}}
+            _add(sums, account_of(phase), seconds)
+        new = {key: max(0.0, total - books.booked.get(key, 0.0)) for key, total in sums.items()}
+        for key, amount in new.items():
+            _add(books.booked, key, amount)
         steps, counts = new.pop("steps"), {key: new.pop(key) for key in TOKEN_COUNTS}
         if self.mfu_basis and (flop := self.mfu_basis.flop_of(counts)):
-            model_flop, peak_flop = self._flop or (0.0, 0.0)
-            self._flop = model_flop + flop, peak_flop
-        if steps and self._outage:
-            self._end_outage(self._outage, (step_number or 0) - attempt.steps, trains_since)
-        if any(new.values()):
-            self._deduct_booked_stall(new)
+            model_flop, peak_flop = books.flop or (0.0, 0.0)
+            books.flop = model_flop + flop, peak_flop
         if steps and step_number is not None:
-            self._last_step = step_number
-            _move(
-                new, PRODUCTIVE, "redone", min(1.0, max(0.0, self._redo_until - step_number + steps) / steps)
-            )
+            books.last_step = step_number
+            if redone := int(min(steps, max(0, books.redo_until - step_number + steps))):
+                books.redone_steps += redone
+                _move(new, PRODUCTIVE, "redone", new.get(PRODUCTIVE, 0.0) * redone / steps)
         for account, seconds in wasted.items():
-            self._move_wasted(new, account, seconds)
-        self._attribute_wait(new, steps)
+            self._correct(PRODUCTIVE, account, seconds - _move(new, PRODUCTIVE, account, seconds))
+        seconds = sum(new.values())
+        if wait := new.pop("communication", 0.0):
+            for account, part in self._waiting.split(wait, steps, seconds).items():
+                _add(new, account, part)
         for account, seconds in new.items():
             self._book(account, seconds)
         return new
 
-    def _move_wasted(self, new: dict[str, float], account: str, seconds: float) -> None:
-        new[account] = lost = min(seconds, new.get(PRODUCTIVE, 0.0))
-        new[PRODUCTIVE] = new.get(PRODUCTIVE, 0.0) - lost
-        self._early_wasted[account] = min(
-            self._early_wasted[account] + seconds - lost, self._seconds[PRODUCTIVE]
-        )
-
-    def _attribute_wait(self, new: dict[str, float], steps: float) -> None:
-        if unseen := min(self._unseen_wait, new.get("communication", 0.0)):
-            self._unseen_wait -= unseen
-            new["communication"] -= unseen
-            new["other"] = new.get("other", 0.0) + unseen
-        seconds = sum(new.values())
-        if wait := new.pop("communication", 0.0):
-            for account, part in self.waiting.split(wait, steps, seconds).items():
-                new[account] = new.get(account, 0.0) + part
-
-    def _end_outage(self, outage: _Outage, resumed_from: int, trains_since: float) -> None:
-        if outage.was_clean and resumed_from <= 0:
-            self._redo_until = 0  # another run of the same name
-        else:
-            self._book("restart", max(0.0, trains_since - outage.since - self._booked_stall))
-        self._outage, self._booked_stall = None, 0.0
-
-    def _deduct_booked_stall(self, new: dict[str, float]) -> None:
-        """The stall is in the record's longest phase."""
-        if self._booked_stall and not self._outage:
-            longest = max(new, key=new.__getitem__)
-            new[longest], self._booked_stall = max(0.0, new[longest] - self._booked_stall), 0.0
-
     def _book(self, account: str, seconds: float) -> None:
-        self._seconds[account] += seconds
-        if self.mfu_basis and self._flop:
-            self._flop = self._flop[0], self._flop[1] + seconds * self.mfu_basis.peak_flops
+        books = self.books
+        _add(books.seconds, account, seconds)
+        if self.mfu_basis and books.flop and account != "startup":
+            books.flop = books.flop[0], books.flop[1] + seconds * self.mfu_basis.peak_flops
+
+    def _correct(self, booked_as: str, account: str, seconds: float) -> None:
+        if seconds > 0 and (moved := min(seconds, self._corrected().get(booked_as, 0.0))) > 0:
+            _add(self.books.refunds, booked_as, moved)
+            _add(self.books.corrections, account, moved)
+
+    def _corrected(self) -> dict[str, float]:
+        books = self.books
+        seconds = dict(books.seconds)
+        for account, gained in books.corrections.items():
+            _add(seconds, account, gained)
+        for account, given in books.refunds.items():
+            left = seconds.get(account, 0.0) - given
+            seconds[account] = left if left > 1e-9 else 0.0
+        return seconds
 
 
-def _move(seconds: dict[str, float], source: str, target: str, share: float) -> None:
-    if share and source in seconds:
-        seconds[target] = seconds[source] * share
-        seconds[source] -= seconds[target]
+def _add(sums: dict[str, float], key: str, amount: float) -> None:
+    sums[key] = sums.get(key, 0.0) + amount
+
+
+def _move(seconds: dict[str, float], source: str, target: str, most: float) -> float:
+    moved = min(most, seconds.get(source, 0.0))
+    _add(seconds, source, -moved)
+    _add(seconds, target, moved)
+    return moved

@@ -13,28 +13,22 @@ class Blame(NamedTuple):
 
 class Waiting:
     def __init__(self) -> None:
-        # Booked as communication before its cause could be named. A counter cannot give it back.
-        self.early: dict[str, float] = {}
         self._blame: Blame | None = None  # None until the ranks can be compared
         self._unjudged: tuple[float, float, float] | None = None  # what `split` was given meanwhile
         self._unexplained = 0.0
 
-    def start_again(self) -> None:
-        self._blame, self._unjudged, self._unexplained = None, None, 0.0
-
-    def blame(self, blame: Blame | None) -> None:
-        """It holds from now on, and for the wait while nobody could tell."""
+    def blame(self, blame: Blame | None) -> dict[str, float]:
+        """It holds from now on. Returns its part of the wait that was booked while nobody could tell."""
         self._blame = blame
         if blame is None:
-            return
+            return {}
         parts = self.split(*self._unjudged) if self._unjudged else {}
         self._unjudged = None
         if blame.rest and self._unexplained:
             parts[blame.rest] = parts.get(blame.rest, 0.0) + min(self._unexplained, blame.reach)
             self._unexplained = 0.0
         parts.pop("communication", None)
-        for account, seconds in parts.items():
-            self.early[account] = self.early.get(account, 0.0) + seconds
+        return parts
 
     def split(self, wait: float, steps: float, seconds: float) -> dict[str, float]:
         """By account. `steps` and `seconds` are those in which it waited."""

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import statistics
 from collections import deque
 
 from stepwatch.engine.state.names import Names
@@ -132,11 +131,15 @@ class Window:
             return []
         return [piece for piece in self.slices if piece.ended_at >= now - length] or [self.slices[-1]]
 
+    def usual(self) -> Slice | None:
+        """Of the last few, however long ago they were, the one with the median step."""
+        stepped = itertools.islice((piece for piece in reversed(self.slices) if piece.steps), MIN_KEPT)
+        ordered = sorted(stepped, key=lambda piece: piece.training_seconds / piece.steps)
+        return ordered[(len(ordered) - 1) // 2] if ordered else None
+
     def usual_step_seconds(self) -> float | None:
-        """The median of the last few, however long ago they were."""
-        stepped = (piece for piece in reversed(self.slices) if piece.steps)
-        times = [piece.training_seconds / piece.steps for piece in itertools.islice(stepped, MIN_KEPT)]
-        return statistics.median_low(times) if times else None
+        usual = self.usual()
+        return usual.training_seconds / usual.steps if usual else None
 
     def limit_to(self, most_slices: int) -> None:
         self.most_slices, slices = most_slices, self.slices

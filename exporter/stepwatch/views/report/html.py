@@ -3,7 +3,7 @@
 from stepwatch.status.report import Report
 from stepwatch.version import __version__
 from stepwatch.views import markup
-from stepwatch.views.report import axes, charts, trials, wording
+from stepwatch.views.report import attempts, axes, charts, trials, wording
 from stepwatch.views.report import comparison as comparing
 from stepwatch.views.report.comparison import Comparison
 from stepwatch.views.report.heat_map import heat_map
@@ -14,7 +14,13 @@ def render(report: Report, comparison: Comparison | None = None) -> str:
     report, comparison = masked(report), masked(comparison)
     style = markup.style("report.css")
     templates = markup.templates(
-        axes=axes, charts=charts, comparing=comparing, heat_map=heat_map, trials=trials, wording=wording
+        attempts=attempts,
+        axes=axes,
+        charts=charts,
+        comparing=comparing,
+        heat_map=heat_map,
+        trials=trials,
+        wording=wording,
     )
     return templates.get_template("report.html").render(
         report=report,

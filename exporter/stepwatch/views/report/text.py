@@ -13,7 +13,7 @@ from stepwatch.status.document import Job
 from stepwatch.status.report import Report, Run
 from stepwatch.views import failures, jobs, words
 from stepwatch.views.findings import FindingGroup, across_trials
-from stepwatch.views.report import trials, wording
+from stepwatch.views.report import attempts, trials, wording
 from stepwatch.views.report.columns import aligned
 
 SUMMARY_LINES = 16
@@ -33,6 +33,9 @@ def summary(report: Report, is_kept: bool = True) -> str:
         if others := len(report.jobs) - 1:
             lines += _labelled("job", f"{job.name}; the report has {words.counted(others, 'more job')}")
         lines += _figures(job)
+    if len(report.run.attempts) > 1:
+        ends = (each.error or each.outcome for each in report.run.attempts[-MOST_LISTED:])
+        lines += _labelled("attempts", f"{len(report.run.attempts):,}, ending with: {', '.join(ends)}")
     if groups := across_trials(wording.finding_groups(report)):
         lines += _findings(groups, room=SUMMARY_LINES - len(lines) - 1, name_jobs=len(report.jobs) > 1)
     else:
@@ -53,6 +56,7 @@ def full(report: Report, width: int) -> str:
         f"{wording.headline(report)}.",
         words.prose(failures.of_run(report)),
         f"Run {run.id}, {words.period(run.started, run.ended)}",
+        *map(words.prose, attempts.lines(run)),
     )
     for line in filter(None, heading):
         console.print(terminal.plain(line))
@@ -109,12 +113,12 @@ def _trial_table(sweep: list[Job]) -> list[str]:
 
 
 def _figures(job: Job) -> Iterator[str]:
-    scores, steps = job.scores, jobs.steps(job)
+    scores = job.scores
     phases = sorted(jobs.mean_phases(job).items(), key=lambda item: -item[1])[:MOST_LISTED]
     mfu = "MFU {} (cannot be right: check the job keys)" if scores.mfu_implausible else "MFU {}"
     step, tokens = words.duration(scores.step_seconds), words.number(scores.tokens_per_second)
     rows = {
-        "steps": f"{steps:,} on {words.counted(len(job.ranks), 'rank')}" if steps else "",
+        "steps": jobs.steps_line(job),
         "speed": words.known(("{} a step", step), ("{} tokens/s", tokens)),
         "scores": words.known((mfu, words.score(scores.mfu)), ("goodput {}", words.score(scores.goodput))),
         "a step": jobs.phases_line(dict(phases)),

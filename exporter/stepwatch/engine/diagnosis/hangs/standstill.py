@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterable
 from stepwatch.engine.diagnosis.analysis.history import Place
 from stepwatch.engine.diagnosis.facts import JobFacts, RankFacts
 from stepwatch.engine.state.rank import Rank
+from stepwatch.wire.limits import USUAL_STEPS
 
 SLOW_PHASES = frozenset({"checkpoint", "evaluation", "compile"})
 GRACE = 6  # times the limit, in those phases and in warm-up
-USUAL_STEPS = 3
 OF_A_USUAL_PAUSE, PAUSES_KEPT = 1.5, 8
 SECONDS_TO_SHOW = 3.0  # for a heartbeat and two rounds
 
@@ -77,12 +77,6 @@ def excused_until(ranks: Collection[Rank]) -> float:
 def is_stalled(facts: RankFacts) -> bool:
     """Past the hang limit. The first comparison spares most ranks the second."""
     return facts.still_seconds > facts.config.hang_after_seconds and facts.still_seconds > hang_limit(facts)
-
-
-def has_stopped(facts: RankFacts) -> bool:
-    """Whether a step is well overdue, for whatever reason."""
-    usual = facts.rank.window.usual_step_seconds() or 0
-    return facts.rank.status == "running" and facts.now - facts.rank.moved_at > max(USUAL_STEPS * usual, 1.0)
 
 
 def is_excused(job: JobFacts, stalled: Collection[int], limit: float) -> bool:
