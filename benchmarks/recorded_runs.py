@@ -1,7 +1,6 @@
-"""Simulated runs, kept as the recorder keeps them: FOLDER RANKS SECONDS."""
+"""Simulated runs, kept as the recorder keeps them."""
 
 import random
-import sys
 import time
 from pathlib import Path
 
@@ -13,11 +12,11 @@ DESCRIPTION = {"parameters": 8e9, "sharding": "full_shard", "precision": "bf16",
 STRAGGLER = 1
 
 
-def _history(ranks: int, seconds: int, is_straggler: bool) -> History:
-    """A step a second, but for the middle third, in which one rank's backward takes 0.5 s more."""
+def _history(ranks: int, seconds: int, fault: tuple[float, float], is_straggler: bool) -> History:
+    """A step a second, but during the fault, in which one rank's backward takes 0.5 s more."""
     history, noise, at, number = History(ranks), random.Random(0), 0.0, 0
     while at < seconds:
-        late, number = 0.5 * (seconds / 3 < at < 2 * seconds / 3), number + 1
+        late, number = 0.5 * (fault[0] < at < fault[1]), number + 1
         phases = {
             "data": 0.01,
             "forward": 0.3 * noise.uniform(0.99, 1.01),
@@ -49,9 +48,10 @@ def _history(ranks: int, seconds: int, is_straggler: bool) -> History:
     return history
 
 
-def write_run(folder: Path, ranks: int, seconds: int) -> None:
+def write_run(folder: Path, ranks: int, seconds: int, fault: tuple[float, float] = (0, 0)) -> float:
+    """`fault` is when one rank straggles, in seconds since the start. Returns the record's resolution."""
     folder.mkdir(parents=True, exist_ok=True)
-    healthy, straggler = (_history(ranks, seconds, is_straggler) for is_straggler in (False, True))
+    healthy, straggler = (_history(ranks, seconds, fault, is_straggler) for is_straggler in (False, True))
     started = time.time() - seconds - 60
     for rank in range(ranks):
         history, host = straggler if rank == STRAGGLER else healthy, f"simulated-{rank // 8}"
@@ -62,7 +62,4 @@ def write_run(folder: Path, ranks: int, seconds: int) -> None:
         hello |= {"gpu_model": "NVIDIA H100 80GB HBM3", "gpu_memory_bytes": 85e9}
         lines = [encode(header), format.line(0, hello), *(line.data for line in history.lines)]
         (folder / f"{format.RANK_PREFIX}{rank}-0{format.SUFFIX}").write_bytes(b"".join(lines))
-
-
-if __name__ == "__main__":
-    write_run(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]))
+    return healthy.merged_seconds

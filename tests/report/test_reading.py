@@ -98,12 +98,12 @@ def test_a_node_whose_clock_is_an_hour_off_changes_nothing(user, run):
 
 @pytest.mark.slow
 def test_a_merged_history_keeps_its_counts_and_a_finding_that_has_gone(user):
-    write_run(user.folder / "long", ranks=8, seconds=6 * 3600)
+    write_run(user.folder / "long", ranks=8, seconds=6 * 3600, fault=(2 * 3600, 4 * 3600))
     report = user.report("long")
     [finding] = report["findings"]
     assert (finding["cause"], finding["rank"], finding["active"]) == ("straggler", 1, False)
     hours = [(finding[key] - report["run"]["started"]) / 3600 for key in ("started", "ended")]
-    assert hours == approx([2, 4], abs=0.2)
+    assert hours == approx([2, 4], abs=0.005)
     assert set(steps(report).values()) == {report["jobs"][0]["ranks"][0]["step_number"]}
     assert max(report["history"][0]["step_seconds"]) == approx(1.5, rel=0.02)
 

@@ -1,5 +1,6 @@
 """`stepwatch report`: one recorded run, ended or live, over all its nodes."""
 
+import gc
 import json
 import shutil
 from pathlib import Path
@@ -26,6 +27,7 @@ def command(
     run: str | None, as_json: bool, page: Path | None, against: str | None, config_file: Path | None
 ) -> None:
     """Report on a recorded RUN: an id or a folder, and by default the newest."""
+    gc.disable()  # a large run makes millions of objects, and next to no cycles
     try:
         config = load_config(config_file) if config_file else None
         report = report_of(find_run(run), config)

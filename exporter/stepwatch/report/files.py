@@ -3,6 +3,7 @@
 import os
 import stat
 import time
+import zlib
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -16,11 +17,12 @@ from stepwatch.engine.ending import ExitEvidence
 from stepwatch.report.trials import name_trials
 from stepwatch.runs import format
 from stepwatch.runs.processes import state_of
-from stepwatch.views.words import counted
+from stepwatch.views.words import counted, size
 from stepwatch.wire import limits
 from stepwatch.wire.messages import Bye, Heartbeat, Hello, Message, RefusedError, Seconds, Step, Text, decode
 
-MAX_FILES = 65536
+MAX_FILES, MAX_RANKS, MAX_RUN_BYTES = 65536, 16384, 16_000_000_000
+BLOCK_BYTES = 16384
 MAX_FILE_BYTES = 64_000_000
 MAX_NAMED_FILES = 3
 HEAD_BYTES = 65536  # enough for the first numbered step
@@ -74,6 +76,7 @@ class RunFile:
     is_stopped: bool = False
     may_be_frozen: bool = False  # silent, on a machine whose processes we cannot see
     bad_lines: int = 0
+    packed: list[bytes] = field(default_factory=list)  # compressed blocks of lines, which follow `body`
 
     @property
     def bye(self) -> Bye | None:
@@ -83,11 +86,23 @@ class RunFile:
     def ended(self) -> float:
         return self.started + self.length
 
+    def pack(self) -> None:
+        """A large run's text would not fit in memory, and a live rank rewrites its file meanwhile."""
+        whole, start = self.body, self.body.find(b"\n") + 1 or len(self.body)
+        self.body = whole[:start]
+        while start < len(whole):
+            end = whole.find(b"\n", start + BLOCK_BYTES) + 1 or len(whole)
+            self.packed.append(zlib.compress(whole[start:end], 1))
+            start = end
+
     def messages(self) -> Iterator[tuple[float, Message]]:
         """Each with its seconds since the start, which never go back."""
         at, bad_lines, body, start = 0.0, 0, self.body, 0
+        blocks = map(zlib.decompress, self.packed)
         while start < len(body):
             end = body.find(b"\n", start)
+            if end + 1 == len(body):
+                body, start, end = body[start:] + next(blocks, b""), 0, end - start
             end = len(body) if end < 0 else end
             line, start = body[start:end], end + 1
             if not line.strip():
@@ -133,6 +148,8 @@ def read_folder(path: Path, ends_only: bool = False) -> RunFolder:
         raise UnreadableRunError(f"cannot read {path}: {error.strerror}") from None
     if not names:
         raise UnreadableRunError(f"{path} is not a run's folder: it has no rank-*.jsonl or command-*.jsonl")
+    if not ends_only:
+        _refuse_if_too_large(path, names)
     folder = RunFolder(path)
     for place, name in enumerate(names):
         try:
@@ -142,6 +159,8 @@ def read_folder(path: Path, ends_only: bool = False) -> RunFolder:
         except (UnreadableRunError, OSError) as error:
             folder.skip(name, str(getattr(error, "strerror", error)))
         else:
+            if not ends_only:
+                file.pack()
             (folder.ranks if name.startswith(format.RANK_PREFIX) else folder.commands).append(file)
     if not folder.ranks and not folder.commands:
         raise UnreadableRunError(f"nothing in {path} can be read. {' '.join(folder.problems)}")
@@ -185,6 +204,26 @@ def _read_ends(file: RunFile) -> None:
         elif isinstance(message, Bye):
             file.evidence.hear_bye(message)
     file.body = whole
+
+
+def _refuse_if_too_large(path: Path, names: list[str]) -> None:
+    """Before any file is read. A report of some ranks would be wrong about the job."""
+    ranks = {name.split("-")[1] for name in names if name.startswith(format.RANK_PREFIX)}
+    for count, most, noun in ((len(ranks), MAX_RANKS, "ranks"), (len(names), MAX_FILES, "files")):
+        if count > most:
+            raise UnreadableRunError(f"{path} has {count:,} {noun}, and a report reads up to {most:,}")
+    if (total := sum(_readable_bytes(path / name) for name in names)) > MAX_RUN_BYTES:
+        raise UnreadableRunError(
+            f"{path} holds {size(total)}, and a report reads up to {size(MAX_RUN_BYTES)}"
+        )
+
+
+def _readable_bytes(path: Path) -> int:
+    try:
+        count = path.stat().st_size
+    except OSError:  # reading it will say why
+        return 0
+    return count if count <= MAX_FILE_BYTES else 0
 
 
 def _parse_header(line: bytes) -> Header:

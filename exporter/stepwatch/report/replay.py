@@ -8,11 +8,13 @@ from dataclasses import replace
 from msgspec import structs
 
 from stepwatch.config import Config
-from stepwatch.engine import Clock, Engine, Peer
-from stepwatch.report.files import RunFile
+from stepwatch.engine import Budget, Clock, Engine, Peer
+from stepwatch.report.files import MAX_FILES, RunFile
 from stepwatch.report.survey import Survey
 from stepwatch.report.ticks import Tick, ticks_of
 from stepwatch.wire.messages import Bye, Heartbeat, Hello, Message
+
+BUDGET = Budget(rank_bytes=2**62, window_bytes=2**30, ranks=MAX_FILES)
 
 
 class _Player:
@@ -76,7 +78,7 @@ def replay(surveys: list[Survey], still_open: list[RunFile], config: Config, end
     now, length = 0.0, max(0.0, end - origin)
     # A report is its owner's, whatever the same config lets a daemon show.
     config = replace(config, forget_after_seconds=math.inf, show_stacks=True, show_error_messages=True)
-    engine = Engine(config, Clock(lambda: now, lambda: origin + now))
+    engine = Engine(config, Clock(lambda: now, lambda: origin + now), BUDGET)
     open_files = set(still_open)
     players = [_Player(each.file, engine, origin, each.file in open_files) for each in surveys]
     due = [(player.next[0], place) for place, player in enumerate(players) if player.next]

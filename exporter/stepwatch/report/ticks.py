@@ -16,7 +16,7 @@ from stepwatch.report.changes import cell_edges, changes
 from stepwatch.report.survey import Survey, by_job
 
 RANK_TICKS = 10_000  # the budget, over all ranks
-FEWEST_TICKS, MOST_TICKS = 36, 400
+FEWEST_TICKS, MOST_TICKS = 15, 400
 FEWEST_CHANGES, FEWEST_STANDSTILLS = 96, 16  # that are looked at, however many the ranks
 LAST_SECONDS = 120.0
 RECORDS_A_TICK = 6

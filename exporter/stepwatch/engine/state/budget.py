@@ -27,6 +27,7 @@ _PLAIN = re.compile(r"[\w./:~ -]*", re.ASCII)
 class Budget:
     rank_bytes: int  # for jobs and ranks, with their part of a scrape and the coarsest window
     window_bytes: int  # for finer windows
+    ranks: int | None = None  # where it is more than a daemon follows
 
 
 UNLIMITED = Budget(2**62, 2**62)

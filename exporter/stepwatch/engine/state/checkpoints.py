@@ -18,6 +18,8 @@ class _Checkpoint:
 class Schedule(NamedTuple):
     seconds: float  # that a checkpoint takes
     period: float
+    first: float  # these two are seconds into the attempt: when the first of them began, and the last ended
+    last: float
 
 
 class Checkpoints:
@@ -44,4 +46,4 @@ class Checkpoints:
         seconds = sum(each.seconds for each in kept[-count:]) / count
         # The period grows once the next checkpoint is overdue.
         period = max((kept[-1].ended - start) / count, (now - start) / (count + 1), seconds)
-        return Schedule(seconds, period)
+        return Schedule(seconds, period, kept[-count].ended - kept[-count].seconds, kept[-1].ended)

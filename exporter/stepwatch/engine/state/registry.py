@@ -65,7 +65,7 @@ class Registry:
         self._members: dict[Rank, Member] = {}
         self._ended: dict[Member, None] = {}  # oldest first
         self._job_quota = Quota(MAX_JOBS)
-        self._rank_quota = Quota(MAX_RANKS)
+        self._rank_quota = Quota(budget.ranks or MAX_RANKS)
         self._device_quota = Quota(MAX_REPORTED_DEVICES)
         self._allowances: dict[int | None, Allowance] = {}  # by user
         self.configure(config)

@@ -51,6 +51,10 @@ class Steady:
         least = (piece.steps >= ENOUGH_SLICES and piece.seconds >= MERGED_SECONDS for piece in self.slices)
         return len(self.slices) > 1 and all(least)
 
+    def time_of(self, attempt_seconds: float) -> float:
+        """By the engine's clock."""
+        return self.slices[-1].ended_at - (self.slices[-1].attempt_seconds - attempt_seconds)
+
     def cost_of(self, phase: str) -> Cost:
         """Without the slice that had most of it: one hiccup is not a pattern."""
         if phase == "other":

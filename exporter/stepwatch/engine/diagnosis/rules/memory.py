@@ -41,8 +41,9 @@ def leak(facts: RankFacts) -> Finding | None:
         return None
     figures = evidence("memory_leak", rate=rate, held=floors[-1].bytes, left=left)
     level, risen = _last_level(sorted({*history.floors, *floors}))
-    began_at = steady.slices[-1].ended_at - (steady.slices[-1].attempt_seconds - level)
-    return Finding("memory_leak", figures, left, began_at=began_at, precision_seconds=risen - level)
+    return Finding(
+        "memory_leak", figures, left, began_at=steady.time_of(level), precision_seconds=risen - level
+    )
 
 
 def _last_level(floors: list[Floor]) -> tuple[float, float]:

@@ -70,10 +70,13 @@ def checkpoint_bound(facts: RankFacts) -> Finding | None:
     share = saving.seconds / saving.period
     if share <= facts.bar("checkpoint_bound", facts.config.thresholds.checkpoint_share):
         return None
-    figures = evidence("checkpoint_bound", **saving._asdict())
-    began_at = min(facts.now - 2 * saving.period, facts.steady.slices[0].started_at)  # it takes two to tell
     return Finding(
-        "checkpoint_bound", figures, cost=share, began_at=began_at, precision_seconds=saving.period
+        "checkpoint_bound",
+        evidence("checkpoint_bound", seconds=saving.seconds, period=saving.period),
+        cost=share,
+        began_at=facts.steady.time_of(saving.first),
+        recurred_at=facts.steady.time_of(saving.last),
+        precision_seconds=saving.period,
     )
 
 
