@@ -54,7 +54,7 @@ def test_a_straggler_from_nine_to_eleven_is_told_so_and_no_more_precisely(tmp_pa
     run = write_run(tmp_path, fault(9, 11, [slow], backward=4 * extra), ranks=ranks, resolution=256)
     report = report_of(run)
     assert entries(report) == [("straggler", f"rank {slow}", approx([9, 11], abs=256 / HOUR))]
-    assert "held for 2 h, from 2026-12-30 09:00 to 11:00 UTC (to within 5 min)" in text.full(report, 200)
+    assert "lasted 2 h, from 2026-12-30 09:00 to 11:00 UTC (to within 5 min)" in text.full(report, 200)
     peer = report.jobs[0].ranks[1].time.lost_seconds
     assert peer["straggler"] == approx(2 * HOUR * extra / (1 + extra), rel=0.1)
 
@@ -77,6 +77,11 @@ def test_a_straggler_from_nine_to_eleven_is_told_so_and_no_more_precisely(tmp_pa
 def test_half_an_hour_in_a_day_is_found_and_dated(tmp_path, cause, change, begin):
     report = report_of(write_run(tmp_path, fault(begin, begin + 0.5, **change), ranks=3, noise=0.05))
     assert [(found, when) for found, _, when in entries(report)] == [(cause, hours(begin, begin + 0.5))]
+
+
+def test_a_slowdown_that_lasts_most_of_the_day_does_not_pass_for_the_usual_speed(tmp_path):
+    report = report_of(write_run(tmp_path, fault(1, 22, forward=1.4), ranks=2))
+    assert entries(report) == [("slowdown", "ranks 0-1", hours(1, 22))]
 
 
 def test_memory_is_dated_too(tmp_path):

@@ -68,6 +68,8 @@ def last_of(finding: Finding, facts: RankFacts, began: float) -> Date:
     row = CAUSES[finding.cause]
     if row.is_urgent or facts.steady is None:
         return Date(facts.now)
+    if finding.recurred_at is not None:
+        return Date(finding.recurred_at, finding.precision_seconds)
     measure, least = _MEASURES.get(row.dated_by), finding.cost * facts.steady.seconds / facts.steady.steps
     fall = shift_in(_steps_since(began, facts), measure, is_rise=False) if measure and least else None
     if fall and fall.size > OF_THE_COST * least:

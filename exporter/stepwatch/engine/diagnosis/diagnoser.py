@@ -241,9 +241,11 @@ class Diagnoser:
         history, gpu = self.of(rank).history, self._gpus.of(rank)
         length = self._registry.config.window_seconds
         if steady := steady_steps(rank.window, now, length, is_last, self.stretch_began):
-            history.follow(
-                steady, length, bool(gpu and gpu.throttle), BLOCKS_A_SLICE * rank.window.most_slices
-            )
+            most_blocks = BLOCKS_A_SLICE * rank.window.most_slices
+            if self.stretch_began is None:
+                history.follow(steady, length, bool(gpu and gpu.throttle), most_blocks)
+            else:
+                history.follow_stretch(steady, length, "slowdown" in self.of(rank).findings.held, most_blocks)
             usual, newest = history.usual, steady.slices[-1]
             is_usual = usual is None or newest.training_seconds <= USUAL_SPEED * usual.step * newest.steps
             if rank.lines.seconds and is_usual:

@@ -4,7 +4,7 @@ import bisect
 import itertools
 import math
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import NamedTuple
@@ -50,6 +50,15 @@ class Speed:
         return max([1.0, *(now / before for now, before in loads if now and before)])
 
 
+class _Block(NamedTuple):
+    speed: Speed
+    ended_at: float
+
+    @classmethod
+    def of(cls, slices: list[Slice]) -> "_Block":
+        return cls(Speed.of(Steady(slices), 0.5), slices[-1].ended_at)
+
+
 class Floor(NamedTuple):
     seconds: float  # into the attempt
     bytes: float
@@ -77,12 +86,25 @@ class History:
         self.floors: list[Floor] = []
         self.highest_floor = 0.0
         self._blocks: deque[Speed] = deque()
+        self._unjudged: Sequence[_Block] = ()
         self._pause: tuple[Place, float] | None = None
         self._read_until = 0.0
         self._floor_stride = 0.0
 
     def follow(self, steady: Steady, window: float, is_throttled: bool, most_blocks: int) -> None:
         """Takes in whole blocks. The speed of a throttled GPU must not become the usual one."""
+        for block in self._new_blocks(steady, window):
+            if not is_throttled or self.usual is None:
+                self._add_speed(block, most_blocks)
+
+    def follow_stretch(self, steady: Steady, window: float, was_slow: bool, most_blocks: int) -> None:
+        """A stretch may outweigh all before it, so its speed becomes usual only once it has been judged."""
+        for block in () if was_slow else self._unjudged:
+            self._add_speed(block, most_blocks)
+        self._unjudged = self._new_blocks(steady, window) or [_Block.of(steady.slices)]
+
+    def _new_blocks(self, steady: Steady, window: float) -> list[_Block]:
+        blocks: list[_Block] = []
         block: list[Slice] = []
         seconds = 0.0
         unread = bisect.bisect_right(steady.slices, self._read_until, key=attrgetter("attempt_seconds"))
@@ -90,12 +112,11 @@ class History:
             block.append(piece)
             seconds += piece.seconds
             if seconds >= BLOCK_OF_WINDOW * window and len(block) >= BLOCK_SLICES:
-                if not is_throttled or self.usual is None:
-                    self.usual_until = min(self.usual_until, piece.ended_at)
-                    self._add_speed(Speed.of(Steady(block), 0.5), most_blocks)
+                blocks.append(_Block.of(block))
                 if floors := floors_of(block):
                     self._add_floor(min(floors, key=lambda floor: floor.bytes))
                 self._read_until, block, seconds = piece.attempt_seconds, [], 0.0
+        return blocks
 
     def jitter_of(self, latest: Steady) -> float:
         """How far from the usual step those slices may be by chance. Few of either stray further."""
@@ -113,8 +134,9 @@ class History:
                 self.longest_pauses[earlier] = max(length, self.longest_pauses.get(earlier, 0.0))
         self._pause = (place, seconds) if seconds > LEAST_PAUSE_SECONDS else None
 
-    def _add_speed(self, speed: Speed, most_blocks: int) -> None:
-        self._blocks.append(speed)
+    def _add_speed(self, latest: _Block, most_blocks: int) -> None:
+        self.usual_until = min(self.usual_until, latest.ended_at)
+        self._blocks.append(latest.speed)
         while len(self._blocks) > most_blocks:
             self._blocks.popleft()
         if len(self._blocks) > BLOCK_SLICES:
