@@ -104,13 +104,21 @@ def test_stragglers_at_different_hours_are_entries_of_their_own(tmp_path):
     works = [re.search(r"works (\S+) s", each.evidence)[1] for each in report.findings if each.rank == 1]
     assert list(map(float, works)) == approx([4.6, 5.4], abs=0.02)
     assert report.jobs[0].ranks[1].causes == ["straggler"]
+    assert (
+        html.render(report).count('class="card finding') == text.full(report, 200).count("At the time") == 3
+    )
 
 
-def test_each_attempt_is_judged(tmp_path):
+def test_each_attempt_is_judged_and_marked(tmp_path):
     write_run(tmp_path, fault(2, 3, [1], backward=1), ranks=4, hours=8)
     write_run(tmp_path, fault(20, 20.5, [2], backward=1), ranks=4, begin=10)
-    found = entries(report_of(tmp_path))
+    found = entries(report := report_of(tmp_path))
     assert found == [("straggler", "rank 1", hours(2, 3)), ("straggler", "rank 2", hours(20, 20.5))]
+    chart = html.render(report).partition("chart steps")[2].partition("<details")[0]
+    labels = {label: float(place) for place, label in re.findall(r'<text x="([\d.]+)%"[^>]*>([^<]+)', chart)}
+    assert [labels[key] for key in ("06:00", "attempt 2")] == approx([25, 1000 / 24], abs=0.1)
+    gap = re.search(r'gap" d="M([\d.]+) 0H([\d.]+)', chart).groups()
+    assert list(map(float, gap)) == approx([8000 / 24, 10000 / 24], abs=1)
 
 
 @pytest.mark.parametrize(("resolution", "length"), [(512, 24), (32, 2), (4, 0.4)])

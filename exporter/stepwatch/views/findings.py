@@ -1,5 +1,6 @@
 """What every view says about findings, so that no two can disagree."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -130,11 +131,15 @@ def _goes_with(finding: Finding, first: Finding, until: float) -> bool:
 
 def across_trials(groups: list[FindingGroup]) -> list[FindingGroup]:
     """What slows one trial mostly slows them all, and is told once. Each failure has its own story."""
-    joined: dict[tuple[str, str, str, bool], list[Finding]] = {}
+    joined: dict[tuple[str, str, str, int, bool], list[Finding]] = {}
+    times: Counter[tuple[str, str, str, bool]] = Counter()  # a job's own entries stay apart
     for group in groups:
         first = group.first
+        times[entry := (first.job, first.cause, group.ranks, group.is_past)] += 1
         job = first.job if first.severity == "critical" else split_name(first.job)[0]
-        joined.setdefault((job, first.cause, group.ranks, group.is_past), []).extend(group.findings)
+        joined.setdefault((job, first.cause, group.ranks, times[entry], group.is_past), []).extend(
+            group.findings
+        )
     return [FindingGroup(members, key[-1]) for key, members in joined.items()]
 
 

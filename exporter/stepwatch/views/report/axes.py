@@ -1,15 +1,17 @@
 """Where a time or a value falls in a chart. Charts are drawn in a box that the page stretches to fit."""
 
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from stepwatch.status.report import History
+from stepwatch.status.report import Attempt, History
 from stepwatch.views import words
 
 WIDTH, HEIGHT = 1000, 200
 PARTS = 4  # between an axis's labels
 DAY = 86400
+ATTEMPT_LABEL_PERCENT = 22  # of the width, on a phone
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,7 @@ class TimeAxis:
 
     started: float
     seconds: float
+    attempts: Sequence[Attempt] = ()
 
     def x(self, moment: float) -> float:
         return round(WIDTH * _clamped((moment - self.started) / self.seconds), 1) if self.seconds > 0 else 0
@@ -26,6 +29,25 @@ class TimeAxis:
         """Of its intervals, so one more than there are values."""
         count = len(history.step_seconds)
         return [self.x(history.started + n * history.interval_seconds) for n in range(count + 1)]
+
+    @property
+    def restarts(self) -> list[tuple[float, float]]:
+        """Where each attempt ended, and where the next began."""
+        pairs = itertools.pairwise(self.attempts)
+        return [
+            (self.x(min(one.ended or then.started, then.started)), self.x(then.started))
+            for one, then in pairs
+        ]
+
+    @property
+    def attempt_labels(self) -> list[tuple[float, str]]:
+        """Placed in percent. One that would cover another, or stick out, is only a number or is left out."""
+        places = [round(100 * self.x(attempt.started) / WIDTH, 2) for attempt in self.attempts]
+        return [
+            (place, f"attempt {number}" if following - place >= ATTEMPT_LABEL_PERCENT else str(number))
+            for number, (place, following) in enumerate(itertools.pairwise([*places, 104.0]), 1)
+            if len(places) > 1 and following - place >= 4
+        ]
 
     @property
     def _apart(self) -> int:
