@@ -115,6 +115,12 @@ def spawned_pool():
     in_a_pool("spawn")
 
 
+@case(*ALL_SIX)
+def a_pool_that_ends_its_workers():
+    with FORK.Pool(2) as pool:
+        pool.map(score, WIDTHS, 1)
+
+
 @case((20, 72), (10, 272), (20, 600))
 def grid_of_commands():
     process(partial(train, 8, 20), "1")
@@ -137,6 +143,16 @@ def two_gans():
 def past_the_limit():
     for _ in range(250):
         train(2, steps=1)
+
+
+@case(*[(2, 6)] * 100, (20, None))
+def processes_past_the_limit():
+    def some():
+        for _ in range(22):
+            train(2, steps=2, kind=torch.optim.Adam)
+
+    for _ in range(5):
+        process(some)
 
 
 # One job each

@@ -1,3 +1,4 @@
+import re
 import sys
 
 import msgspec
@@ -13,8 +14,14 @@ from tests.support.waiting import wait_for
 
 
 def trials_in(jobs):
+    """Trials past the limit have a job for each that runs at one time, and count as one here."""
     found = [(job["ranks"][0]["steps"], job["description"]["parameters"]) for job in jobs]
-    return sorted(found, key=lambda pair: (pair[0], pair[1] or 0))
+    rest = sum(steps for steps, parameters in found if parameters is None)
+    return sorted(pair for pair in found if pair[1]) + [(rest, None)] * bool(rest)
+
+
+def names_of(jobs):
+    return {job["name"].partition("+~")[0].rstrip("+") for job in jobs}
 
 
 def when_all_ended(daemon):
@@ -37,15 +44,38 @@ def test_each_model_of_a_sweep_is_a_trial_and_one_job_is_never_split(daemon, sub
             recorded = msgspec.to_builtins(report.jobs)
             live = [job for job in status["jobs"] if job["name"].partition("/")[0] == name]
             assert trials_in(recorded) == trials_in(live) == expected
-            assert {job["name"] for job in recorded} == {job["name"] for job in live}
+            assert names_of(recorded) == names_of(live)
             accumulations = {job["description"]["gradient_accumulation"] for job in recorded}
             assert "gan" in name or accumulations <= {1, None}
             assert (report.run.job, report.run.ranks, report.run.trials) == (name, 1, len(expected))
             assert report.run.failed_trials == (name == "grid_of_commands")
+            assert len(expected) == 1 or len(report.run.attempts) == 1 + ("probe" in name)
             summary = text.summary(report)
             assert len(summary.splitlines()) <= text.SUMMARY_LINES
             assert (f"{sum(steps for steps, _ in expected)} in all" in summary) == (len(expected) > 1)
     assert len(list((daemon.folder / "past_the_limit").iterdir())) == 101
+
+
+def test_a_grid_of_commands_completes_though_a_trial_failed(daemon):
+    source = """
+        import subprocess, sys
+
+        for trial in "" if sys.argv[1:] else "12":
+            subprocess.run([sys.executable, __file__, trial], stderr=subprocess.DEVNULL)
+        for trial in sys.argv[1:]:
+            import torch
+
+            model = torch.nn.Linear(8, 8)
+            optimizer = torch.optim.Adam(model.parameters())
+            for _ in range(10 * int(trial)):
+                model(torch.ones(4, 8)).sum().backward()
+                optimizer.step()
+            assert trial == "2"
+    """
+    _, summary = run_source(daemon, source, STEPWATCH_RECORD=str(daemon.folder / "run"))
+    wait_for(lambda: report_of(daemon.folder / "run").run.outcome == "completed")
+    assert "30 in all, over 2 trials, of which 1 failed" in summary
+    assert not re.search("restart|attempt|redone", summary)
 
 
 def test_a_trial_has_the_keys_and_the_mfu_of_its_own_model(daemon, folder):

@@ -24,6 +24,7 @@ PATCHES = {
     "backward": "backward time and the loss",
     "optimizer": "steps",
     "trials": "the trials of a sweep",
+    "pools": "the last steps of a pool's workers",
     "grad_scaler": "skipped updates",
     "loader": "data wait",
     "loader_workers": "the stacks of loader workers",

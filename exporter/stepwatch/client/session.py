@@ -16,7 +16,7 @@ from stepwatch.client.exit.bye import bye_keys, place_of
 from stepwatch.client.exit.monitor_link import MonitorLink
 from stepwatch.client.exit.status import Exit, final_exit, watch_exit
 from stepwatch.client.output.recorder import Recorder
-from stepwatch.client.output.sender import JOIN_SECONDS, Sender
+from stepwatch.client.output.sender import FLUSH_SECONDS, JOIN_SECONDS, Sender
 from stepwatch.client.output.transport import choose_transport
 from stepwatch.client.patches import apply
 from stepwatch.client.record import StepRecord
@@ -106,6 +106,13 @@ class Session:
         sender = self._open(identity, lambda: sender.close({}) if is_over() else None, self._plain_heartbeat)
         sender.start()
         return sender
+
+    def catch_up(self) -> None:
+        """Waits a moment for the steps so far to be sent and recorded."""
+        deadline = time.monotonic() + FLUSH_SECONDS
+        self.timeline.collect()
+        for sender in self._senders:
+            sender.catch_up(deadline)
 
     def note_progress(self) -> None:
         """Of a trial on another thread. The process is stuck only once none of them moves."""

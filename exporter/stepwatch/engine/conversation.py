@@ -40,7 +40,7 @@ class Conversation:
         self._member: Member | None = None
         self._unsure_bye: Bye | None = None  # until the exit status follows, or the connection closes
         self._ended: tuple[Rank, Ending | None] | None = None  # its process may yet die of something else
-        self._is_closed = False
+        self._is_closed = self._is_many_trials = False
         self._has_greeted = False  # with the last line
         self._wants_books = self._are_books_due = False
         self.backlog = b""  # whole lines, for the next call
@@ -141,6 +141,8 @@ class Conversation:
         elif member.rank.peer is not self._peer:
             raise RefusedError("superseded", "this attempt has connected again since")
         elif isinstance(message, Step):
+            if self._is_many_trials:
+                message.step = None
             hang = member.job.timekeeper.hang_in(member.rank, message, now)
             rank, window_seconds = member.rank, self._registry.config.window_seconds
             run_number = rank.run_number
@@ -182,8 +184,11 @@ class Conversation:
             hello.job = self._registry.trial_name(hello, self._peer)
         if self._is_closed:
             raise RefusedError("superseded", "this attempt has connected again since")
-        if split_name(hello.job)[1] == REST:  # no one model's keys fit their steps
+        self._is_many_trials = split_name(hello.job)[1] == REST
+        if self._is_many_trials:  # no one model's keys or step numbers fit them all
             hello.description = None
+            if hello.totals:
+                hello.totals.step = None
         description, too_large = take_description(hello)
         if restarted := self._registry.restarted_by(hello, self._peer):
             self._before_restart(restarted)

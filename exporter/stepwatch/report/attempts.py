@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from stepwatch.engine.ending import Verdict
+from stepwatch.engine.state.trials import REST, split_name
 from stepwatch.report.files import RunFile
 from stepwatch.status.report import Attempt
 from stepwatch.wire.messages import Step
@@ -59,7 +60,8 @@ def _launches(ranks: list[RunFile]) -> list[_Launch]:
         hello = file.hello
         assert hello
         size, numbers = seen.get(hello.job, (None, set()))
-        if not launches or hello.rank in numbers or (size and hello.world_size not in (None, size)):
+        is_again = hello.rank in numbers or (size and hello.world_size not in (None, size))
+        if not launches or (is_again and split_name(hello.job)[1] != REST):
             launches.append(_Launch(file.started, file.ended))
             seen = {}
         seen.setdefault(hello.job, (hello.world_size, set()))[1].add(hello.rank)

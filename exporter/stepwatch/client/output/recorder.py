@@ -41,6 +41,7 @@ class Recorder:
         self._gathered: list[Line] = []
         self._handed_at = self._waiting_lines = 0.0
         self._batches: queue.SimpleQueue[list[Line]] = queue.SimpleQueue()
+        self._batches_handed = self._batches_done = 0
         self._header: dict[str, object] | None = None
         self._file: Descriptor | None = None
         self._retry_at: float | None = None
@@ -72,11 +73,17 @@ class Recorder:
     def heartbeat(self, message: Mapping[str, object]) -> None:
         self._add(message)
 
-    def flush(self) -> None:
+    @property
+    def lags(self) -> bool:
+        return self._batches_done < self._batches_handed
+
+    def flush(self, at_once: bool = False) -> None:
         now = time.monotonic() - self._started_at
-        if now - self._sum_began_at >= _line_seconds(now):
+        if at_once or now - self._sum_began_at >= _line_seconds(now):
             self._end_line()
-        if self._gathered and (not self._handed_at or now - self._handed_at >= self._write_seconds):
+        if self._gathered and (
+            at_once or not self._handed_at or now - self._handed_at >= self._write_seconds
+        ):
             self._hand_over()
         if (since := self._busy_since) is not None and time.monotonic() - since > HUNG_SECONDS:
             self._complain("the disk does not answer")
@@ -115,6 +122,7 @@ class Recorder:
         self._waiting_lines = len(lines) + (0 if self._batches.empty() else self._waiting_lines)
         self._has_given_up |= self._waiting_lines > MAX_WAITING_LINES
         if not self._has_given_up:
+            self._batches_handed += 1
             self._batches.put(lines)
 
     def _complain(self, why: object) -> None:
@@ -134,7 +142,7 @@ class Recorder:
             except Exception as error:
                 self._has_given_up = is_last = True
                 self._complain(repr(error))
-            self._busy_since = None
+            self._busy_since, self._batches_done = None, self._batches_done + 1
             stay_unlisted()
         self.abandon()
 

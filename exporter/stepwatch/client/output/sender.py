@@ -68,7 +68,7 @@ class Sender:
         self._started_at = time.monotonic()
         self._next_connect = self._next_heartbeat = self._connected_at = 0.0
         self._reconnect_seconds, self._jitter = RECONNECT_SECONDS, random.Random()
-        self._stays_connected = False
+        self._stays_connected = self._is_awaited = False
         self._bye: dict[str, object] | None = None
         # Not an Event: before Python 3.11 its timeout follows the wall clock, which may step back.
         self._wake_reader, self._wake_writer = map(Descriptor, os.pipe())
@@ -96,6 +96,16 @@ class Sender:
         """For messages that a later one supersedes."""
         self._messages.append(message)
 
+    def catch_up(self, deadline: float) -> None:
+        if self._bye is not None:
+            self._thread.join(deadline - time.monotonic())
+            return
+        self._is_awaited = True
+        with contextlib.suppress(OSError):
+            os.write(self._wake_writer.fileno(), b".")
+        while time.monotonic() < deadline and (self._is_awaited or (self._recorder and self._recorder.lags)):
+            time.sleep(0.001)
+
     def close(self, keys: dict[str, object], stays_connected: bool = False) -> None:
         """It stays connected until the process ends, for whoever can tell its exit status from outside."""
         if self._bye is None:
@@ -119,9 +129,14 @@ class Sender:
     def _run(self) -> None:
         try:
             while self._bye is None:
+                is_awaited = self._is_awaited
                 self.tick()
                 self._exchange()
                 self.monitor.attend(self._socket)
+                if is_awaited:
+                    if self._recorder is not None:
+                        self._recorder.flush(at_once=True)
+                    self._is_awaited = False
                 stay_unlisted()
                 # Each tick samples the stack, and an even pace would keep meeting one part of the step.
                 self._sleep(TICK_SECONDS * self._jitter.uniform(0.6, 1.2))
@@ -143,12 +158,14 @@ class Sender:
             self._wake_reader.close()
 
     def _sleep(self, seconds: float) -> None:
-        """Until `close` closes the pipe's other end. If the script has done so, the end waits for a tick."""
+        """Until the pipe is written to or closed. If the script has closed it, the end waits for a tick."""
         waking = select.poll()
         with contextlib.suppress(OSError):
             if self._wake_writer.is_open or self._bye is not None:
                 waking.register(self._wake_reader, select.POLLIN)
-        waking.poll(seconds * 1000)
+        if waking.poll(seconds * 1000):
+            with contextlib.suppress(OSError):
+                os.read(self._wake_reader.fileno(), 64)
 
     def _exchange(self, bye: dict[str, object] | None = None) -> None:
         now = time.monotonic()

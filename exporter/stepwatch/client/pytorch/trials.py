@@ -25,10 +25,13 @@ from stepwatch.client.output.sender import Sender
 from stepwatch.client.pytorch.inventory import WeakSet
 from stepwatch.client.pytorch.job_metadata import JobMetadata
 from stepwatch.client.pytorch.patching import is_tracing, patch
+from stepwatch.client.pytorch.pools import PoolWorker
 from stepwatch.client.pytorch.reporter import Reporter
 from stepwatch.client.pytorch.stored import plain, states_of, unobserved, updated_by, weights_of
 from stepwatch.client.record import StepRecord
 from stepwatch.wire.limits import MAX_TRIALS
+
+LOOKS_FOR_A_MODEL = 64  # one a step
 
 
 class _Trial:
@@ -41,6 +44,16 @@ class _Trial:
         self.sender: Sender | None = None
         self.leader: int | None = None  # the id of the optimizer whose steps count
         self.stepped_at = time.monotonic()
+        self.looks_left = 0  # for its model, whose calls are hidden while the tracker's thread is in one
+
+    def describe(self, module: Any) -> None:
+        if self.sender is None or module is None or not self.looks_left:
+            return
+        weights, trained = list(weights_of(module)), self.weights.living()
+        if {id(weight) for weight in trained} <= set(map(id, weights)):
+            trained = [weight for weight in trained if plain(weight).requires_grad]
+            keys = {"parameters": _elements(weights), "trainable_parameters": _elements(trained)}
+            self.sender.identity, self.looks_left = {**self.sender.identity, "description": keys}, 0
 
     def holds_any(self, weights: list[Any]) -> bool:
         return any(id(weight) in self.weights.references for weight in weights)
@@ -62,7 +75,10 @@ class Trials:
         self._lock = threading.RLock()
 
     def install(self) -> None:
+        pool_worker = PoolWorker(self._reporter)
+
         def enter(args: tuple[Any, ...], _: object) -> None:
+            pool_worker.watch()
             if not self._tracker.is_inside_call or not self._tracker.is_ours():
                 self.unsettled.setdefault(get_ident(), WeakSet()).add(args[0])
 
@@ -71,9 +87,13 @@ class Trials:
 
     def settle(self, module: Any) -> None:
         """Before a forward or a backward, while any optimizer is unsettled."""
-        if (built := self.unsettled.pop(get_ident(), None)) and (optimizers := built.living()):
+        if (built := self.unsettled.pop(get_ident(), None)) is None:
+            return
+        if optimizers := built.living():
             with self._lock:
                 self._place(optimizers, module)
+        if trial := self._beside.get(get_ident()):
+            trial.describe(module)
 
     def before_describing(self, module: Any) -> None:
         """The model that the trial had is gone, and this one may be an earlier trial's."""
@@ -117,6 +137,9 @@ class Trials:
             record.steps, record.seconds, trial.stepped_at = 1, now - trial.stepped_at, now
             trial.sender.submit(record)
             session.note_progress()
+            if trial.looks_left:
+                trial.looks_left -= 1
+                self.unsettled.setdefault(get_ident(), WeakSet())
         return True
 
     def _place(self, optimizers: list[Any], module: Any) -> None:
@@ -135,7 +158,7 @@ class Trials:
             self._reporter.resumes = resumes
         elif is_new and self._reporter.may_begin_trial():
             if tracked.thread != thread and not tracked.is_over():
-                own = self._begin_beside(thread, trained, module)
+                own = self._begin_beside(thread, trained)
             elif tracked.thread != thread or (self._tracker.counter.steps and not self._takes_helpers()):
                 self._end_beside(thread)
                 self._switch(own := self._next())
@@ -172,7 +195,7 @@ class Trials:
         for forget in self.on_switch:
             forget()
 
-    def _begin_beside(self, thread: int, trained: list[Any], module: Any) -> _Trial:
+    def _begin_beside(self, thread: int, trained: list[Any]) -> _Trial:
         session = self._reporter.session
         assert session
         self._end_beside(thread)
@@ -181,9 +204,7 @@ class Trials:
         if trial.index == MAX_TRIALS:
             trial.sender = self._rest = self._rest or session.open_beside(trial.index, {}, lambda: False)
             return trial
-        description = {"trainable_parameters": _elements(trained)}
-        if module is not None:
-            description["parameters"] = _elements([*trained, *weights_of(module)])
+        description, trial.looks_left = {"trainable_parameters": _elements(trained)}, LOOKS_FOR_A_MODEL
         trial.sender = session.open_beside(trial.index, description, lambda: _has_ended(trial))
         return trial
 

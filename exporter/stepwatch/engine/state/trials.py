@@ -8,7 +8,7 @@ from stepwatch.wire.limits import MAX_TRIALS
 from stepwatch.wire.messages import Hello, Trial
 
 REST = MAX_TRIALS + 1  # the number that all later trials share
-_NAME = re.compile(r"(.+)/trial-([1-9][0-9]{0,2})\+?", re.DOTALL)
+_NAME = re.compile(r"(.+)/trial-([1-9][0-9]{0,2})\+?(~[0-9]+)?", re.DOTALL)
 
 
 class Seen(Protocol):

@@ -18,7 +18,7 @@ def of(report: Report) -> list[Job]:
 
 
 def count(trials: int, failed: int) -> str:
-    number = f"more than {MAX_TRIALS}" if trials == REST else f"{trials:,}"
+    number = f"more than {MAX_TRIALS}" if trials >= REST else f"{trials:,}"
     return f"{number} trials" + f", of which {failed:,} failed" * bool(failed)
 
 
