@@ -20,7 +20,10 @@ from stepwatch.client.safety.descriptors import Descriptor
 from stepwatch.client.exit.monitor_link import MonitorLink
 link = MonitorLink(None, sys.argv[1])
 link.attend(Descriptor(int(sys.argv[2])))
-os._exit(int(input()))
+code = int(input())
+if code == 15:
+    link.leave_bye(b'{"signal":"SIGTERM"}\\n')
+os._exit(code)
 """
 EVENTS = "low 0\nhigh 0\nmax 91\noom 4\noom_kill {}\noom_group_kill 0\n"
 
@@ -32,7 +35,7 @@ def bye_after(folder):
     def run(end, is_in_grace=False):
         (folder / "memory.events").write_text(EVENTS.format(2))
         (listener, name), (daemon, connection) = monitor_link.listen(), socket.socketpair()
-        monitor = Monitor(listener, lambda: is_in_grace)
+        monitor = Monitor(listener, lambda: "SIGTERM" if is_in_grace else None)
         with listener, daemon:
             with connection:
                 rank = subprocess.Popen(
@@ -83,3 +86,11 @@ def test_a_status_that_is_gone_is_no_success(bye_after, older_kernel, is_in_grac
         rank.wait()
 
     assert bye_after(exit_and_be_reaped, is_in_grace) == bye
+
+
+def test_a_rank_that_was_about_to_raise_sigterm_again_needs_no_status(bye_after, older_kernel):
+    def die_and_be_reaped(rank):
+        os.write(rank.stdin.fileno(), b"15\n")
+        rank.wait()
+
+    assert bye_after(die_and_be_reaped) == {"type": "bye", "signal": "SIGTERM"}

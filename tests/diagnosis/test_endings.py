@@ -62,6 +62,60 @@ def test_the_rules_hear_of_a_termination_only_if_no_failure_led_to_it(job):
     assert failed.value("rank_peer_error_seconds", 1) == approx(3)
 
 
+def outcome(job):
+    [ended] = job.node.status().jobs
+    return ended.outcome, ended.cause and (ended.cause.kind, ended.cause.rank)
+
+
+@pytest.mark.parametrize("lag", [0, 3, 60])
+@pytest.mark.parametrize(
+    ("bye", "expected"),
+    [
+        ({"error": "ValueError"}, ("failed", ("error", 1))),
+        ({"error": "ConnectionError", "error_message": "no such bucket"}, ("failed", ("error", 1))),
+        ({"crash": "SIGSEGV"}, ("lost", ("crash", 1))),
+        (None, ("lost", ("vanished", 1))),
+    ],
+)
+def test_the_cause_is_never_a_rank_whose_peer_closed_the_connection(job, lag, bye, expected):
+    job.end(0, 2, **PEER_GONE).wait(lag)
+    job.links[1].close() if bye is None else job.end(1, **bye)
+    assert outcome(job.wait(5)) == expected
+    assert [each.rank for each in job.node.status().findings if not each.follows_another] == [1]
+
+
+def test_with_only_broken_connections_the_cause_is_a_rank_that_left_or_none(job):
+    assert outcome(job.end(1).wait(1).end(0, 2, **PEER_GONE)) == ("failed", ("left", 1))
+    job.launch("second")
+    assert outcome(job.train(5).end(**PEER_GONE)) == ("failed", ("peer", None))
+
+
+def test_ctrl_c_is_a_termination_though_a_peers_error_comes_first(job):
+    job.end(0, **PEER_GONE).wait(1).end(1, 2, signal="SIGINT").wait(5)
+    assert (outcome(job), job.found) == (("terminated", ("signal", None)), set())
+
+
+def test_a_crash_is_not_blamed_on_the_hang_that_its_core_dump_made(job):
+    job.wait(2 * LIMIT, {0: WAITING, 2: WAITING}).end(1, crash="SIGSEGV").end(0, 2, signal="SIGTERM").wait(5)
+    first = job.node.status().findings[0]
+    assert (outcome(job), first.cause, first.rank) == (("lost", ("crash", 1)), "rank_lost", 1)
+    assert "hang" not in first.evidence + first.advice
+
+
+def test_an_error_that_sigterm_finds_being_handled_is_no_failure(job):
+    stack = [{"file": "train.py", "line": 1, "function": "retry"}]
+    status = job.end(signal="SIGTERM", error="OSError", stack=stack).node.status()
+    assert (outcome(job), status.jobs[0].ranks[0].error) == (("terminated", ("signal", None)), None)
+
+
+def test_a_failed_rank_keeps_its_error_while_its_job_lives():
+    job = Simulation(2, forget_after_seconds=10).train(30).end(1, error="ValueError")
+    job.wait(100, {0: WAITING})
+    assert (job.node.status().jobs[0].ranks[1].error, job.found) == ("ValueError", {("rank_lost", 1)})
+    assert outcome(job.end(0, signal="SIGTERM").wait(5)) == ("failed", ("error", 1))
+    assert job.wait(10).found == set()
+
+
 def test_one_stopped_rank_hangs_its_job(job):
     job.links[1].stop()
     assert job.wait(2 * LIMIT, {0: WAITING, 2: WAITING}).found == {("hang", 1)}

@@ -1,13 +1,17 @@
 """How a run ends, in its report and on a daemon, with its exit status left as it would be bare."""
 
+import json
 import os
 import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
+from stepwatch.client.output.suspension import LEAST_SECONDS
+from stepwatch.report.build import report_of
 from tests.report.conftest import TRAINER
 from tests.support.programs import CONTAINER, STEPWATCH, require_exit_statuses, require_module
 from tests.support.reports import status_of
@@ -71,6 +75,23 @@ ENDINGS = {
         "terminated",
         None,
     ),
+    "a handler that saves and raises SIGTERM again": (
+        HANDLER.format("(time.sleep(0.2), signal.signal(15, signal.SIG_DFL), os.kill(os.getpid(), 15))")
+        + "pause()",
+        TERM,
+        -TERM,
+        "terminated",
+        "terminated",
+        None,
+    ),
+    "a crash in Python's teardown": (
+        "class Crashes:\n  def __del__(self, die=os.abort): die()\nkept = Crashes()",
+        None,
+        -signal.SIGABRT,
+        "lost",
+        "lost",
+        None,
+    ),
     "a crash": ("pause()", signal.SIGSEGV, -signal.SIGSEGV, "lost", "lost", None),
     "kill -9": ("pause()", KILL, -KILL, "lost", "lost", None),
 }
@@ -98,8 +119,9 @@ def test_the_report_and_a_daemon_agree_on(name, user, daemon):
             process.stdout.readline()
         process.send_signal(number)
     assert process.wait(60) == status
-    daemon.wait_until("rank_up", 0)
+    wait_for(lambda: status_of(daemon)["jobs"] and status_of(daemon)["jobs"][0]["outcome"] == outcome)
     wait_for(lambda: user.report()["run"]["outcome"] == outcome, describe=user.report)
+    assert not status_of(daemon)["daemon"]["messages_rejected"]
     for document in (user.report(), status_of(daemon)):
         rank = only_rank(document)
         assert (rank["state"], rank["error"], rank["steps"]) == (state, error, 10)
@@ -149,6 +171,64 @@ def test_torchrun_as_process_1_speaks_for_its_ranks(user):
     assert [(rank["state"], rank["signal"]) for rank in job["ranks"]] == [("terminated", "SIGTERM")] * 2
 
 
+def test_the_summary_says_that_a_hidden_status_will_follow(user):
+    summary = user.stepwatch("run", "--", *user.script("train()\nraise SystemExit(3)"), code=3).stderr
+    assert "The full report has it" in summary
+
+
+def test_a_pool_that_ends_its_workers_completes(user, daemon):
+    require_exit_statuses()
+    source = """
+        import multiprocessing, time, stepwatch
+        def trial(seconds):
+            watch = stepwatch.connect()
+            for _ in range(10):
+                with watch.step():
+                    time.sleep(0.03)
+            done.release()
+            time.sleep(seconds)
+        done = multiprocessing.Semaphore(0)
+        with multiprocessing.get_context("fork").Pool(2) as pool:
+            pool.map_async(trial, [300, 0], 1)
+            done.acquire(), done.acquire()
+    """
+    user.stepwatch("run", "--", *user.script(source, header=""), STEPWATCH_ADDRESS=daemon.address)
+    report = user.report()
+    assert (report["run"]["outcome"], report["run"]["failed_trials"]) == ("completed", 0)
+    wait_for(lambda: [job["outcome"] for job in status_of(daemon)["jobs"]] == ["completed"] * 2)
+    assert "rank_lost" not in [each["cause"] for each in report["findings"] + status_of(daemon)["findings"]]
+
+
+def test_a_run_that_fills_its_disk_completes_with_a_record_that_is_cut_short(user):
+    require_exit_statuses()
+    script = user.script("""
+        train(50)
+        with open("runs/filler", "wb", buffering=0) as filler:
+            filler.write(bytes(2**20))
+        train(1500)
+    """)
+    shell = 'mount -t tmpfs -o size=256k none runs && "$0" run -- "$@" && "$0" report --json'
+    user.runs.mkdir()
+    command = ["unshare", "--user", "--map-root-user", "--mount", "sh", "-c", shell, STEPWATCH, *script]
+    done = subprocess.run(command, env=user.env, cwd=user.folder, capture_output=True, text=True)
+    assert "completed" in done.stderr
+    assert "The record is cut short" in done.stderr
+    report = json.loads(done.stdout)
+    assert (report["run"]["outcome"], only_rank(report)["state"]) == ("completed", "finished")
+    assert (report["findings"], len(report["problems"])) == ([], 1)
+
+
+def test_a_reader_whose_clock_is_ahead_sees_no_hang(user, monkeypatch):
+    process = user.start(user.script("train(); print(flush=True)\nwhile True: train()"))
+    process.stdout.readline()
+    folder = Path(wait_for(lambda: user.report()["jobs"] and user.report())["run"]["folder"])
+    real = time.time
+    monkeypatch.setattr(time, "time", lambda: real() + 600)
+    report = report_of(folder)
+    assert (report.run.outcome, report.findings) == ("running", [])
+    assert report.run.started + report.run.duration_seconds <= real()
+
+
 def test_a_shell_scripts_exit_code_is_recorded(user):
     require_exit_statuses()
     user.stepwatch("run", "--", "sh", "-c", '"$@"; exit 6', "sh", *user.script("train()"), code=6)
@@ -196,14 +276,14 @@ def test_a_suspension_that_is_over_is_in_no_step_of_the_report(user):
     process.stdout.readline()
     wait_for(lambda: user.report()["jobs"])
     process.send_signal(signal.SIGSTOP)
-    time.sleep(6)  # the suspension itself
+    time.sleep(suspension := 2 * LEAST_SECONDS)
     process.send_signal(signal.SIGCONT)
     process.communicate("\n", timeout=60)
     report = user.report()
     rank = only_rank(report)
     assert (rank["steps"], report["findings"]) == (20, [])
-    assert rank["scores"]["step_seconds"] < 6 / 20
-    assert rank["time"]["lost_seconds"]["other"] >= 6
+    assert rank["scores"]["step_seconds"] * rank["steps"] < suspension
+    assert rank["time"]["lost_seconds"]["other"] >= suspension
 
 
 @pytest.mark.parametrize("is_first_process", [False, True])
@@ -245,12 +325,14 @@ def test_waiting_for_the_user_is_idle_and_in_no_step(shell, user):
         )
     print("train()", file=process.stdin, flush=True)
     wait_for(lambda: user.runs.exists() and list(user.runs.glob("*/rank-*")))
+    idle_since = time.monotonic()
     wait_for(lambda: sum(path.read_text().count('"idle"') for path in user.runs.glob("*/rank-*")) >= 4)
     assert only_rank(user.report())["state"] == "idle"
+    idle_seconds = time.monotonic() - idle_since
     process.communicate("train()\n", timeout=60)
     rank = only_rank(user.report())
     assert (rank["state"], rank["steps"]) == ("finished", 20)
-    assert rank["time"]["wall_seconds"] < 2
+    assert rank["scores"]["step_seconds"] * rank["steps"] < idle_seconds
 
 
 def test_an_error_under_mp_spawn_is_a_failure(user):

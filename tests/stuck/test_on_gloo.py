@@ -6,12 +6,15 @@ import pytest
 from stepwatch.config import Config
 from stepwatch.report.build import report_of
 from tests.stuck.scenarios import line_of, own_line, trial_of
+from tests.support.reports import status_of
 from tests.support.trial import STOPS
 from tests.support.waiting import wait_for
 
 # The size, the cause, the rank, its line, and words of the evidence.
 CASES = {
     "one_more_batch": (3, "stall", 1, "backward", "Rank 1 has one more batch than ranks 0, 2: 9 against 8."),
+    "one_more_step": (3, "stall", 1, "backward", "Rank 1 has one more batch than ranks 0, 2: 9 against 8."),
+    "joins_alone": (1, "stall", 0, "joins_alone", "Only 1 of 2 ranks has started"),
     "gathers_alone": (
         3,
         "stall",
@@ -29,6 +32,8 @@ CASES = {
 }
 OTHERS = {
     "gathers_more": 3,
+    "serves": 2,
+    "evaluates_first": 2,
     "never_joins": 2,
     "holds_the_gil": 2,
     "groups_in_another_order": 2,
@@ -119,6 +124,18 @@ def test_a_rank_that_never_joins_is_named(trial, view):
     (finding,) = view(trial, "never_joins")
     assert (finding["rank"], finding["stacks"][0]["ranks"]) == (1, [0])
     assert trial.daemon.scrape().by("rank", "finding", training_job="never_joins") == {"1": 1}
+
+
+def test_a_server_that_waits_for_a_request_is_not_stuck_as_a_trainer_would_be(trial):
+    [finding] = trial.when_found("evaluates_first")
+
+    def has_waited_longer():
+        [job] = (job for job in status_of(trial.daemon)["jobs"] if job["name"] == "serves")
+        return all(rank["idle_seconds"] > 2 * 6 for rank in job["ranks"])
+
+    wait_for(has_waited_longer, 60)
+    report = report_of(trial.daemon.folder / "serves", Config(stall_after_seconds=2, hang_after_seconds=4))
+    assert (finding["rank"], trial.findings("serves"), report.findings) == (0, [], [])
 
 
 def test_a_rank_that_holds_the_gil_gets_the_exact_command(trial):

@@ -1,12 +1,15 @@
-"""Ordinary scripts that get stuck, die or are slow: `train.py SCENARIO [cuda]`.
+"""Ordinary scripts that get stuck, die or are slow: `train.py SCENARIO [cuda] [SECONDS]`.
 
 A comment of the form `at: NAME` marks the line that a finding should name.
 """
 
+import atexit
+import contextlib
 import ctypes
 import datetime
 import os
 import signal
+import socket
 import sys
 import time
 
@@ -105,6 +108,10 @@ def gathers_more():
 
 def prepares_for_ever():
     join()
+    prepare_on_rank_0()
+
+
+def prepare_on_rank_0():
     if RANK == 0:
         read_for_ever()
     dist.barrier()
@@ -126,6 +133,99 @@ def peers_time_out():
     trainer = Trainer().train(STEPS)
     dist.distributed_c10d._set_pg_timeout(datetime.timedelta(seconds=5))
     trainer.train(2 * STEPS, read_for_ever)
+
+
+def blocks():
+    """Its steps take 0.1 s, and its collectives time out after SECONDS."""
+    join()
+    trainer = Trainer()
+    trainer.model.register_forward_hook(lambda *_: time.sleep(0.1))
+    trainer.train(STEPS)
+    dist.distributed_c10d._set_pg_timeout(datetime.timedelta(seconds=int(sys.argv[3])))
+    trainer.train(2 * STEPS, read_for_ever)
+
+
+def save_unless_on_rank_0():
+    """As when a score is summed with `reduce`, so that rank 0 alone sees that it is not the best."""
+    if RANK:
+        dist.all_gather([ones(1) for _ in range(SIZE)], ones(1))  # at: save
+
+
+def skips_a_save():
+    join()
+    trainer = Trainer()
+    for step in range(1, 4 * STEPS):
+        trainer.step(ones(2, 8))
+        if step == STEPS:
+            save_unless_on_rank_0()
+
+
+def skips_a_save_after_an_epoch():
+    join()
+    trainer = Trainer()
+    for _ in range(2):
+        trainer.train()
+        save_unless_on_rank_0()
+
+
+def one_more_step():
+    join()
+    trainer = Trainer()
+    for _ in range(STEPS + (RANK == 1)):
+        trainer.step(ones(2, 8))
+    dist.barrier()
+
+
+def fail_on_a_row():
+    raise ValueError("a bad row")  # at: bad_row
+
+
+def cleans_up_slowly():
+    """Its peer fails first, and so the launcher terminates it before its own error is printed."""
+    join()
+    try:
+        Trainer().train(2 * STEPS, fail_on_a_row)
+    finally:
+        if RANK == 1:
+            time.sleep(1)
+            for descriptor in filter(is_to_a_peer, map(int, os.listdir("/proc/self/fd"))):
+                socket.socket(fileno=os.dup(descriptor)).shutdown(socket.SHUT_RDWR)
+            time.sleep(FOR_EVER)
+
+
+def is_to_a_peer(descriptor):
+    with contextlib.suppress(OSError), socket.socket(fileno=os.dup(descriptor)) as connection:
+        return connection.family != socket.AF_UNIX and connection.getpeername()
+
+
+def exits_slowly():
+    join()
+    trainer = Trainer().train()
+    atexit.register(time.sleep, 8 * RANK)
+    trainer.train(2 * STEPS, fail_on_a_row)
+
+
+def serves():
+    join()
+    model, request = nn.Linear(8, 8).eval(), ones(2, 8)
+    for idle_seconds in (0, 0, FOR_EVER):
+        time.sleep(idle_seconds * (RANK == 0))
+        dist.broadcast(request, 0)
+        with torch.inference_mode():
+            dist.all_reduce(model(request))
+
+
+def evaluates_first():
+    join()
+    trainer = Trainer()
+    with torch.no_grad():
+        trainer.model.eval()(ones(2, 8))
+    prepare_on_rank_0()
+
+
+def joins_alone():
+    del os.environ["LOCAL_WORLD_SIZE"], os.environ["LOCAL_RANK"]  # as under plain `python`
+    dist.init_process_group("gloo", rank=0, world_size=2)  # at: joins_alone
 
 
 def holds_the_gil():

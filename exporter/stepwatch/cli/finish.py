@@ -2,10 +2,12 @@
 
 import contextlib
 import json
+import os
 import sys
 import time
 from pathlib import Path
 
+from stepwatch.client.exit.monitor_link import MONITOR_VARIABLE
 from stepwatch.runs import folders, format
 from stepwatch.wire.lines import encode
 
@@ -16,7 +18,7 @@ def main(file: Path, ending: dict[str, object], mode: str) -> None:
     if mode.endswith("unless-untrained") and not any(file.parent.glob(f"{format.RANK_PREFIX}*")):
         folders.withdraw(file)
         return
-    format.append(str(file), encode({"type": "bye", "uptime": format.uptime(), **ending}))
+    format.append_last(str(file), encode({"type": "bye", "uptime": format.uptime(), **ending}))
     if mode.startswith("summary"):
         print(_summary(file.parent), file=sys.stderr)
 
@@ -33,7 +35,7 @@ def _summary(folder: Path) -> str:
             run_of(read_folder(folder, ends_only=True)).outcome == "running" and time.monotonic() < deadline
         ):
             time.sleep(0.1)
-        return text.summary(report_of(folder))
+        return text.summary(report_of(folder), is_exiting=MONITOR_VARIABLE in os.environ)
     except UnreadableRunError as error:
         return f"stepwatch: no summary: {error}"
 

@@ -29,7 +29,7 @@ PATCHES = {
     "loader": "data wait",
     "loader_workers": "the stacks of loader workers",
     "checkpoint": "checkpoint time",
-    "inventory": "other models",
+    "inventory": "other models, and telling a server from a trainer",
     "memory": "the peak before a reset, and out-of-memory errors between phases",
     "compile": "compiled functions and compile time",
     "cuda_graphs": "CUDA graphs",

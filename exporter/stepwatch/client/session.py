@@ -14,7 +14,7 @@ from typing import Any
 from stepwatch.client.exit import signals
 from stepwatch.client.exit.bye import bye_keys, place_of
 from stepwatch.client.exit.monitor_link import MonitorLink
-from stepwatch.client.exit.status import Exit, final_exit, watch_exit
+from stepwatch.client.exit.status import Exit, exit_of, final_exit, watch_exit
 from stepwatch.client.output.recorder import Recorder
 from stepwatch.client.output.sender import FLUSH_SECONDS, JOIN_SECONDS, Sender
 from stepwatch.client.output.transport import choose_transport
@@ -27,11 +27,13 @@ from stepwatch.client.sampling.cgroup import OomKills, oom_file
 from stepwatch.client.sampling.host import HostReader
 from stepwatch.client.sampling.idleness import is_idle
 from stepwatch.client.sampling.stack_sampler import StackSampler
+from stepwatch.client.sampling.stacks import handled_error
 from stepwatch.client.timing.clock import HOST, DeviceError, Mark
 from stepwatch.client.timing.progress import DeviceProgress
 from stepwatch.client.timing.timeline import Timeline
 from stepwatch.runs.format import FOLDER_VARIABLE
 from stepwatch.wire.limits import MAX_CALLS, STANDSTILL_SECONDS
+from stepwatch.wire.lines import encode
 
 STILL_SECONDS = 0.8  # after which the background thread asks the device how far it has come
 CALLS_IN_A_BYE = 3
@@ -53,6 +55,7 @@ class Session:
         self.phase_of_error: Callable[[BaseException], str | None] = lambda _: None
         self.sampler = StackSampler()
         self._host = HostReader()
+        self._left_error = id(None)
         self.open_waits: Callable[[], list[Mark]] = list
         self.before_close: Callable[[BaseException | None], None] = lambda _: None
         self.after_fault: Callable[[], None] = lambda: None
@@ -80,6 +83,7 @@ class Session:
             multiprocessing.Finalize(None, self._close_at_exit, exitpriority=0)
         watch_process()
         apply("signals", signals.watch_dropped_sigterm)
+        signals.before_dying[:] = [lambda: self.monitor.leave_bye(encode({"signal": "SIGTERM"}))]
         self.sender.start()
 
     def announce(self, **keys: object) -> None:
@@ -142,14 +146,15 @@ class Session:
         else:
             self._end_senders(bye_keys(Exit(is_known=False)))
 
-    def close(self, exit: Exit) -> None:
+    def close(self, exit: Exit, is_exiting: bool = False) -> None:
         try:
             if self.is_active:
                 self.before_close(exit.error)
                 self.timeline.finish()
                 self.is_active = False
                 bye = self._bye(exit, self._signals.ending_signal(self.timeline.steps))
-                self._end_senders(bye, stays_connected="exit_unknown" in bye)
+                has_finished = is_exiting and not {"error", "exit_code", "signal"} & bye.keys()
+                self._end_senders(bye, stays_connected=has_finished or "exit_unknown" in bye)
         except Exception as fault:
             self.fail(fault)
         self._join()
@@ -201,7 +206,7 @@ class Session:
         return keys
 
     def _close_at_exit(self) -> None:
-        self.close(final_exit())
+        self.close(final_exit(), is_exiting=True)
 
     def _abandon(self) -> None:
         self.is_active = False
@@ -232,6 +237,7 @@ class Session:
             self._moved_at = now
         self._ticked_at = now
         try:
+            self._leave_error(is_still=self._host_moved_at < now and not self._is_idle)
             if not timeline.steps:
                 self.sampler.leave_out()
             # A host that waits for its GPU does so in an innocent line.
@@ -244,6 +250,17 @@ class Session:
             self.fail(error)
         if earlier and self._progress and self._progress.marks_behind < earlier.marks_behind:
             self._moved_at = now  # the host waits for a device that works off its queue
+
+    def _leave_error(self, is_still: bool) -> None:
+        """Its clean-up may be slow, and may make a peer fail. The launcher then ends it before its bye."""
+        uncaught = getattr(sys, "last_value", None)
+        error = (handled_error(threading.main_thread().ident) or uncaught) if is_still else None
+        if id(error) != self._left_error:
+            self._left_error, keys = id(error), bye_keys(exit_of(error))
+            if error is not None and "error" in keys:
+                self.monitor.leave_bye(encode({**keys, **place_of(error, None)}))
+            else:
+                self.monitor.leave_bye(b"")
 
     def _heartbeat(self) -> dict[str, object]:
         still, progress = time.monotonic() - self._moved_at, self._progress

@@ -50,6 +50,10 @@ class Conversation:
         return self._member is not None
 
     @property
+    def has_had_rank(self) -> bool:
+        return self.has_rank or self._ended is not None
+
+    @property
     def silent_seconds(self) -> float:
         """Since its rank last sent anything; 0 with no rank."""
         if self._member is None:
@@ -107,7 +111,7 @@ class Conversation:
 
     def note_exit(self, bye: Bye) -> None:
         """What the operating system says of the sender. A plain exit may be a relay's, and tells nothing."""
-        if (self._member or self._ended) and (self._unsure_bye or bye.signal or bye.crash):
+        if (self.has_had_rank and bye.crash) or (self._member and (self._unsure_bye or bye.signal)):
             self.apply(bye)
 
     def finish(self) -> None:
@@ -127,7 +131,7 @@ class Conversation:
             self._greet(message)
         elif member is None and self._ended and _is_from_outside(message):
             rank, ending = self._ended
-            if isinstance(message, Bye) and rank.own_ending is ending:
+            if isinstance(message, Bye) and ending and rank.own_ending is ending and not ending.has_error:
                 self._registry.amend_ending(rank, message)
         elif self._token is not None and member is None:
             raise RefusedError("unauthorized", "this address needs a hello with the token")

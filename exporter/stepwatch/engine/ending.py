@@ -24,10 +24,11 @@ OWN_ERROR_LEAD_SECONDS = 1.0  # an error is raised some time before its process 
 
 _NO_DEVICE_MEMORY = re.compile("CUDA (error: )?out of memory")
 _REQUEST = re.compile(r"Tried to allocate (\d{1,9}(?:\.\d{1,9})?) ([KMG])iB", re.ASCII)
-_BACKEND = re.compile(r"Dist\w*Error|\bNCCL\b|\bgloo\b", re.IGNORECASE)
+_BACKEND = re.compile(r"Dist\w*Error|\bNCCL\b|\bgloo\b|pair closure", re.IGNORECASE)
 _CONNECTION = re.compile(r"Connection\w*Error|BrokenPipe|by (remote )?peer", re.IGNORECASE)
 _PEER_CLOSED = re.compile(
-    r"^(Runtime|Dist\w*)Error .*(by (remote )?peer|remote process exited|broken pipe|failed to recv)",
+    r"^(Runtime|Dist\w*)Error .*"
+    r"(by (remote )?peer|remote process exited|broken pipe|failed to recv|pair closure)",
     re.IGNORECASE | re.DOTALL,
 )
 _TIMED_OUT = re.compile(r"timed? ?out", re.IGNORECASE)
@@ -86,6 +87,7 @@ class Ending:
     was_waiting: bool | None  # None unless it stood still
     fault: Literal["cuda", "bus", "memory"] | None
     request_bytes: float | None  # for which there was no memory
+    interrupted: Bye | None  # the error that it was handling when SIGTERM came
 
     @property
     def is_fault(self) -> bool:
@@ -116,12 +118,17 @@ def ending_of(evidence: ExitEvidence, at: float, shows_text: bool = True) -> End
         outcome = "lost"
     else:
         outcome = "failed" if has_error else "unknown" if bye.exit_unknown else "completed"
-    request = _REQUEST.search(text)
+    request, shown = _REQUEST.search(text), structs.replace(bye, error_message=text if shows_text else None)
+    interrupted = None
+    if bye.signal == "SIGTERM" and bye.error and bye.stack:
+        interrupted = None if may_be_echo else structs.replace(shown, signal=None)
+        shown = structs.replace(shown, error=None, error_message=None, phase=None, stack=None)
     return Ending(
         rank=evidence.rank,
         host=evidence.host,
         outcome=outcome,
-        bye=structs.replace(bye, signal=signal, error_message=text if shows_text else None),
+        bye=structs.replace(shown, signal=signal),
+        interrupted=interrupted,
         began_at=evidence.began_at,
         moved_at=max(evidence.began_at, evidence.moved_at),
         at=at,
@@ -177,12 +184,7 @@ def _beside_each_other(ranks: Sequence[Ending], commands: Sequence[Ending]) -> l
         return endings
     # The launcher ends a rank that is slow to die of its error, once that has made a peer fail.
     return [
-        replace(each, outcome="failed", bye=structs.replace(each.bye, signal=None))
-        if each.outcome == "terminated"
-        and each.bye.error
-        and each.bye.signal != "SIGINT"
-        and not each.is_echo
-        else each
+        replace(each, outcome="failed", bye=each.interrupted) if each.interrupted else each
         for each in endings
     ]
 

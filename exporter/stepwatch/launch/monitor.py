@@ -7,15 +7,13 @@ import selectors
 import signal
 import socket
 import sys
-import time
 from collections.abc import Mapping
 
 from stepwatch.client.exit import monitor_link
 from stepwatch.client.exit.monitor import DYING_POLL_SECONDS, Monitor, bye_line
 from stepwatch.launch.finish import FILE_VARIABLE, PID_VARIABLE
-from stepwatch.runs.exit_status import is_exiting, wait_status
+from stepwatch.runs.exit_status import ENDING_SIGNALS, ExitWatch
 from stepwatch.runs.processes import process_id, state_of
-from stepwatch.wire.limits import GRACE_SECONDS, REAPING_SECONDS
 
 _PR_GET_CHILD_SUBREAPER = 37
 _PIDFD_OPEN = 434  # conda's Pythons have no `os.pidfd_open`
@@ -74,29 +72,27 @@ def _become_monitor(words: list[str], files: list[int]) -> None:
 
 def main() -> None:
     pid, process, command_file, listener, *pidfds = sys.argv[1:]
-    pidfd, sigterm_at = next(map(int, pidfds), None), -GRACE_SECONDS
-
-    def is_in_grace() -> bool:
-        nonlocal sigterm_at
-        if signal.sigtimedwait([signal.SIGTERM], 0):
-            sigterm_at = time.monotonic()
-        return time.monotonic() - sigterm_at < GRACE_SECONDS
-
-    monitor = Monitor(socket.socket(fileno=int(listener)), is_in_grace)
+    pidfd = next(map(int, pidfds), None)
+    monitor = Monitor(socket.socket(fileno=int(listener)), _pending_signal)
     if pidfd is not None:
         monitor.selector.register(pidfd, selectors.EVENT_READ, lambda: monitor.selector.unregister(pidfd))
     while _is_running(int(pid), process, monitor, pidfd):
         monitor.poll()
-        is_in_grace()
-    deadline = time.monotonic() + REAPING_SECONDS
-    while is_exiting(int(pid)) and wait_status(int(pid), pidfd) is None and time.monotonic() < deadline:
+    command = ExitWatch(int(pid), pidfd)
+    while command.is_pending():
         monitor.poll(DYING_POLL_SECONDS)
-    if command_file and (bye := monitor.bye_for(wait_status(int(pid), pidfd))):
+    killed: dict[str, object] = {} if command.status is None else {"crash": "SIGKILL"}
+    if command_file and (bye := monitor.bye_for(command.status) or killed):
         monitor.record(command_file, bye_line(bye))
     monitor.poll(0)
     while monitor.ranks:  # they may outlive the command
         monitor.poll()
     monitor.finish()
+
+
+def _pending_signal() -> str | None:
+    pending = signal.sigtimedwait(ENDING_SIGNALS, 0)
+    return signal.Signals(pending.si_signo).name if pending else None
 
 
 def _is_running(pid: int, process: str, monitor: Monitor, pidfd: int | None) -> bool:

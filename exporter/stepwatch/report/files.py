@@ -1,11 +1,14 @@
 """Reads a run's folder. What is damaged, foreign or too new becomes a problem, and the rest is still read."""
 
+import contextlib
+import functools
 import os
 import stat
+import tempfile
 import time
 import zlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
@@ -67,7 +70,7 @@ class RunFile:
     name: str
     header: Header
     body: bytes
-    age: float  # since it was last written
+    age: float  # since it was last written, unless it has a bye
     started: float  # moved, once clocks are aligned
     length: float = 0.0  # seconds up to its last line
     hello: Hello | None = None
@@ -75,6 +78,7 @@ class RunFile:
     is_live: bool = False
     is_stopped: bool = False
     may_be_frozen: bool = False  # silent, on a machine whose processes we cannot see
+    is_cut_short: bool = False  # by a full disk
     bad_lines: int = 0
     packed: list[bytes] = field(default_factory=list)  # compressed blocks of lines, which follow `body`
 
@@ -111,7 +115,9 @@ class RunFile:
                 message, stamp = decode(line), _decode_stamp(line)
             except (RefusedError, msgspec.DecodeError):
                 # A kill can tear the last line, and the monitor may then have put a goodbye after it.
-                bad_lines += end < len(body) and not body.startswith(b'{"type":"bye"', start)
+                bad_lines += end < len(body) and not body.startswith(
+                    (b'{"type":"bye"', format.CUT_SHORT), start
+                )
                 continue
             if stamp.at is not None:
                 at = max(at, stamp.at)
@@ -134,6 +140,10 @@ class RunFolder:
     @property
     def problems(self) -> list[str]:
         found = [f"Left out {_named(names)}: {why}." for why, names in self._skipped.items()]
+        if cut := [file.name for file in self.ranks if file.is_cut_short]:
+            found.append(
+                f"The record is cut short, so counts are too low: the disk took no more of {_named(cut)}."
+            )
         if damaged := Counter({file.name: file.bad_lines for file in self.ranks if file.bad_lines}):
             lines = counted(damaged.total(), "damaged line")
             found.append(f"Skipped {lines} of {_named(list(damaged))}, so counts may be too low.")
@@ -150,12 +160,12 @@ def read_folder(path: Path, ends_only: bool = False) -> RunFolder:
         raise UnreadableRunError(f"{path} is not a run's folder: it has no rank-*.jsonl or command-*.jsonl")
     if not ends_only:
         _refuse_if_too_large(path, names)
-    folder = RunFolder(path)
+    folder, now = RunFolder(path), functools.cache(lambda: _time_on(path))
     for place, name in enumerate(names):
         try:
             if place >= MAX_FILES:
                 raise UnreadableRunError(f"a run may have {MAX_FILES:,} files")
-            file = _read_file(path / name, ends_only)
+            file = _read_file(path / name, ends_only, now)
         except (UnreadableRunError, OSError) as error:
             folder.skip(name, str(getattr(error, "strerror", error)))
         else:
@@ -168,7 +178,14 @@ def read_folder(path: Path, ends_only: bool = False) -> RunFolder:
     return folder
 
 
-def _read_file(path: Path, ends_only: bool) -> RunFile:
+def _time_on(folder: Path) -> float:
+    """By the clock that dates its files. This machine's may differ, and a silence would read as a hang."""
+    with contextlib.suppress(OSError), tempfile.TemporaryFile(dir=folder) as probe:
+        return os.fstat(probe.fileno()).st_mtime
+    return time.time()
+
+
+def _read_file(path: Path, ends_only: bool, now: Callable[[], float]) -> RunFile:
     with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as opened:  # a pipe must not hang us
         status = os.fstat(opened.fileno())
         if not stat.S_ISREG(status.st_mode) or status.st_size > MAX_FILE_BYTES:
@@ -180,11 +197,12 @@ def _read_file(path: Path, ends_only: bool) -> RunFile:
             body += opened.read(MAX_FILE_BYTES)
         else:
             body = opened.read(MAX_FILE_BYTES)
-    file = RunFile(path.name, header, body, max(0.0, time.time() - status.st_mtime), header.started)
+    file = RunFile(path.name, header, body, 0.0, header.started)
     _read_ends(file)
     if file.hello is None and path.name.startswith(format.RANK_PREFIX):
         raise UnreadableRunError("no line says which rank it is")
     if file.bye is None:
+        file.age = max(0.0, now() - status.st_mtime)
         state = state_of(header.pid, header.process) if header.pid else None
         file.is_live = file.age < LIVE_SECONDS if state is None else state != "gone"
         file.is_stopped, file.may_be_frozen = state == "stopped", state is None
@@ -203,7 +221,7 @@ def _read_ends(file: RunFile) -> None:
             file.evidence.hear_step(at)
         elif isinstance(message, Bye):
             file.evidence.hear_bye(message)
-    file.body = whole
+    file.is_cut_short, file.body = format.CUT_SHORT in file.body, whole
 
 
 def _refuse_if_too_large(path: Path, names: list[str]) -> None:

@@ -8,8 +8,10 @@ import os
 import signal
 import socket
 import struct
+import time
 
 from stepwatch.runs.processes import stat_fields
+from stepwatch.wire.limits import REAPING_SECONDS
 
 ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 SIGNALS_BY_EXIT_CODE = {128 + number: number.name for number in ENDING_SIGNALS}
@@ -18,7 +20,28 @@ _SO_PEERPIDFD = 77
 _PIDFD_GET_INFO, _PIDFD_INFO_EXIT, _INFO = 0xC040FF0B, 0x8, struct.Struct("Q52xi")
 
 
-def is_exiting(pid: int) -> bool:
+class ExitWatch:
+    """Follows a process that has closed its files, or ended, until the kernel tells its status or cannot."""
+
+    def __init__(self, process: socket.socket | int, pidfd: int | None = None) -> None:
+        """`process` is its pid, or a Unix connection that it made."""
+        self._process, self._pidfd = process, pidfd
+        self._pid = process if isinstance(process, int) else peer_of(process)[0]
+        self._deadline = time.monotonic() + REAPING_SECONDS
+        self.status: int | None = None
+        self.has_died = False
+
+    def is_pending(self) -> bool:
+        """Ask until it is not, and then read `status`."""
+        is_dying, process = _is_exiting(self._pid), self._process
+        self.has_died = is_dying or not os.path.exists(f"/proc/{self._pid}")
+        self.status = (
+            _wait_status(process, self._pidfd) if isinstance(process, int) else _peer_status(process)
+        )
+        return self.status is None and is_dying and time.monotonic() < self._deadline
+
+
+def _is_exiting(pid: int) -> bool:
     """From the moment that it begins to die, until its parent has waited for it."""
     try:
         return bool(int(stat_fields(pid)[6]) & _IS_EXITING)
@@ -26,7 +49,7 @@ def is_exiting(pid: int) -> bool:
         return False
 
 
-def wait_status(pid: int, pidfd: int | None) -> int | None:
+def _wait_status(pid: int, pidfd: int | None) -> int | None:
     """/proc has it until the parent has waited, and from then on a pidfd does, since Linux 6.15."""
     with contextlib.suppress(OSError, IndexError):
         fields = stat_fields(pid)
@@ -39,14 +62,14 @@ def wait_status(pid: int, pidfd: int | None) -> int | None:
     return None
 
 
-def peer_wait_status(connection: socket.socket) -> int | None:
+def _peer_status(connection: socket.socket) -> int | None:
     """Of the process that made a Unix connection."""
     try:
         pidfd = connection.getsockopt(socket.SOL_SOCKET, _SO_PEERPIDFD)
     except OSError:
-        return wait_status(peer_of(connection)[0], None)
+        return _wait_status(peer_of(connection)[0], None)
     try:
-        return wait_status(peer_of(connection)[0], pidfd)
+        return _wait_status(peer_of(connection)[0], pidfd)
     finally:
         os.close(pidfd)
 

@@ -13,6 +13,7 @@ if TYPE_CHECKING:  # `stepwatch status` does without the engine
 
 MAX_FAILURES = 4
 MAX_ERROR_LENGTH = 160
+_STATUS_FOLLOWS = "It raised SystemExit, whose code shows only after this summary. The full report has it."
 
 
 def how(ending: "Ending") -> str:
@@ -74,11 +75,11 @@ def of_job(job: Job) -> list[str]:
     return lines
 
 
-def of_run(report: Report) -> str:
-    """What ended the run. Empty if it completed."""
+def of_run(report: Report, is_exiting: bool = False) -> str:
+    """What ended the run. Empty if it completed. If its command `is_exiting`, a monitor will learn more."""
     run = report.run
     if run.outcome == "unknown":
-        return "Its exit status is not known."
+        return "Its exit status is not known." if not is_exiting else _STATUS_FOLLOWS
     return of_cause(run.cause, run.outcome) if run.cause else ""
 
 

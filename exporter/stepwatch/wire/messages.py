@@ -233,11 +233,13 @@ class Heartbeat(Struct, tag="heartbeat"):
     groups: Groups | None = None
     device: DeviceProgress | None = None
     setting_up: bool | None = None  # it has joined its job, and done nothing else yet
+    serving: bool | None = None  # it runs a model, and has no optimizer
     stack: Stack | None = None
     workers: Annotated[list[Worker], Meta(max_length=limits.MAX_WORKER_STACKS)] | None = None
     links: Annotated[list[Link], Meta(max_length=limits.MAX_LINKS)] | None = None
     batches: Count | None = None
     out_of_batches: bool | None = None
+    last_epoch_end: Count | None = None  # `batches`, when a loader last ran out
     profile: Profile | None = None
     host: Host | None = None
     signal: Text | None = None  # one from outside that told it to end, which it has outlived so far
@@ -268,6 +270,7 @@ class Bye(Struct, tag="bye"):
     groups: Groups | None = None
     batches: Count | None = None
     out_of_batches: bool | None = None
+    last_epoch_end: Count | None = None  # `batches`, when a loader last ran out
 
     def __post_init__(self) -> None:
         self.error_message = (self.error_message or "")[: limits.MAX_MESSAGE_LENGTH] or None

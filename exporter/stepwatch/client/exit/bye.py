@@ -22,7 +22,7 @@ def bye_keys(exit: Exit, handled_signal: str | None = None) -> dict[str, object]
     keys: dict[str, object] = {"exit_code": code} if code else {}
     if isinstance(error, KeyboardInterrupt):
         return {**keys, "signal": handled_signal or "SIGINT"}
-    if name := handled_signal or SIGNALS_BY_EXIT_CODE.get(code or 0) or _signal_of(error):
+    if name := handled_signal or SIGNALS_BY_EXIT_CODE.get(code or 0) or signal_of(error):
         return {**keys, "signal": name}
     if not is_known:
         return {"exit_unknown": True}
@@ -57,7 +57,7 @@ def _text_of(error: BaseException) -> str:
     return "".join(traceback.format_exception_only(type(error), error)).partition(": ")[2].strip()
 
 
-def _signal_of(error: BaseException | None) -> str | None:
+def signal_of(error: BaseException | None) -> str | None:
     """torchrun's handler raises an error that names its signal."""
     number = None if error is None else vars(error).get("sigval")
     is_signal = isinstance(number, signal.Signals) and error is not None and is_from_signal(error)

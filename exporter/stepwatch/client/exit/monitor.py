@@ -15,25 +15,28 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from stepwatch.client.exit.monitor_link import MAX_NOTE_BYTES, PAGE_BYTES
+from stepwatch.client.exit.monitor_link import ERROR_BYTES, MAX_NOTE_BYTES, PAGE_BYTES
 from stepwatch.client.integrations.ray.worker import was_ended_on_purpose
 from stepwatch.client.safety.threads import Thread
 from stepwatch.client.sampling.cgroup import OomKills
 from stepwatch.runs import format
-from stepwatch.runs.exit_status import bye_for, is_exiting, peer_of, peer_wait_status
-from stepwatch.wire.limits import ENDED_BY_RAY, REAPING_SECONDS
+from stepwatch.runs.exit_status import ExitWatch, bye_for, peer_of
+from stepwatch.wire.limits import ENDED_BY_POOL, ENDED_BY_RAY, GRACE_SECONDS
 from stepwatch.wire.lines import encode
 
 POLL_SECONDS, DYING_POLL_SECONDS, DISK_SECONDS = 1.0, 0.005, 3.0
+# After each, for how long a kill is put down to it. torchrun kills what Ctrl-C has not ended in 30 s.
+_GRACES = {"SIGTERM": GRACE_SECONDS, "SIGINT": 60.0}
+_SIGTERM: dict[str, object] = {"signal": "SIGTERM"}
 
 
 class _Rank:
     def __init__(self, channel: socket.socket) -> None:
-        self.channel, self.pid = channel, peer_of(channel)[0]
-        self.note: dict[str, str] = {}  # empty once the rank has said its own bye
+        self.channel = channel
+        self.note: dict[str, str] = {}  # empty once the rank has no more need of the monitor
         self.files: list[int] = []  # its page, and its connection if it has one
         self.oom_kills = OomKills("")
-        self.closed_at: float | None = None
+        self.exit: ExitWatch | None = None  # once the channel has closed
 
     def take(self, note: dict[str, str], files: list[int]) -> None:
         for file in self.files:
@@ -44,36 +47,40 @@ class _Rank:
 
 
 class Monitor:
-    def __init__(self, listener: socket.socket, is_in_grace: Callable[[], bool]) -> None:
-        """`is_in_grace` says whether the monitor itself was lately sent SIGTERM, as a whole job is."""
+    def __init__(self, listener: socket.socket, own_signal: Callable[[], str | None] = lambda: None) -> None:
+        """`own_signal` gives one that the monitor itself has just been sent, as a whole job is."""
         self.ranks: list[_Rank] = []
         self.selector = selectors.PollSelector()
-        self._listener, self._is_in_grace = listener, is_in_grace
+        self._listener, self._own_signal = listener, own_signal
+        self._signal, self._grace_ends = "", 0.0
         self._writers: list[Thread] = []
         self._counted_at = 0.0
         listener.setblocking(False)
         self.selector.register(listener, selectors.EVENT_READ, self._accept)
 
     def poll(self, seconds: float = POLL_SECONDS) -> None:
-        is_hurried = any(rank.closed_at is not None for rank in self.ranks)
+        is_hurried = any(rank.exit for rank in self.ranks)
         for key, _ in self.selector.select(min(seconds, DYING_POLL_SECONDS) if is_hurried else seconds):
             key.data()
-        for rank in [rank for rank in self.ranks if rank.closed_at is not None]:
-            self._follow_to_its_end(rank)
+        self._note_signal(self._own_signal())
+        for rank in list(self.ranks):
+            if rank.exit and not (rank.note and rank.exit.is_pending()):
+                self._let_go(rank, rank.exit)
         if time.monotonic() - self._counted_at >= POLL_SECONDS:
             self._counted_at = time.monotonic()
             for rank in self.ranks:
                 rank.oom_kills.recent()
 
     def bye_for(self, status: int | None) -> dict[str, object] | None:
-        return {"signal": "SIGTERM"} if status is None and self._is_in_grace() else bye_for(status)
+        self._note_signal(self._own_signal())
+        return bye_for(status) or ({"signal": self._signal} if time.monotonic() < self._grace_ends else None)
 
     def record(self, path: str, lines: bytes) -> None:
         """A disk that hangs must not keep other ranks' connections open."""
 
         def append() -> None:
             with contextlib.suppress(OSError):
-                format.append(path, lines)
+                format.append_last(path, lines)
 
         self._writers = [*(each for each in self._writers if not each.join(0)), Thread(append)]
         self._writers[-1].start()
@@ -82,6 +89,10 @@ class Monitor:
         deadline = time.monotonic() + DISK_SECONDS
         for writer in self._writers:
             writer.join(deadline - time.monotonic())
+
+    def _note_signal(self, name: str | None) -> None:
+        if name and (ends := time.monotonic() + _GRACES.get(name, 0.0)) > self._grace_ends:
+            self._signal, self._grace_ends = name, ends
 
     def _accept(self) -> None:
         with contextlib.suppress(OSError):
@@ -98,38 +109,56 @@ class Monitor:
             note, files, _, _ = socket.recv_fds(rank.channel, MAX_NOTE_BYTES, 2)
             for file in files:
                 os.set_inheritable(file, False)
-            rank.take(json.loads(note), files)
+            keys = json.loads(note)
+            self._note_signal(keys.pop("signal", None))
+            rank.take(keys, files)
             return
         self.selector.unregister(rank.channel)
-        rank.closed_at = time.monotonic()
+        rank.exit = ExitWatch(rank.channel)
 
-    def _follow_to_its_end(self, rank: _Rank) -> None:
-        is_dying, status = is_exiting(rank.pid), peer_wait_status(rank.channel)
-        is_late = time.monotonic() > (rank.closed_at or 0) + REAPING_SECONDS
-        if rank.note and status is None and is_dying and not is_late:
-            return
+    def _let_go(self, rank: _Rank, exit: ExitWatch) -> None:
         # One that lives on has only closed our descriptors, and will call again.
-        if rank.note and rank.files and (is_dying or not os.path.exists(f"/proc/{rank.pid}")):
-            self._speak_for(rank, status)
+        if rank.note and rank.files and exit.has_died:
+            self._speak_for(rank, exit.status)
         rank.take({}, [])
         rank.channel.close()
         self.ranks.remove(rank)
 
     def _speak_for(self, rank: _Rank, status: int | None) -> None:
         page, *connections = rank.files
-        lines = b"\n" + os.pread(page, PAGE_BYTES, 0).partition(b"\n")[0] + b"\n"
-        if was_ended_on_purpose(rank.note["ray_log"]):
-            bye: dict[str, object] | None = {"signal": ENDED_BY_RAY}
-        elif bye_for(status) is None and (kills := rank.oom_kills.recent()):
-            bye = {"crash": "SIGKILL", "oom_kills": kills}
+        if not rank.note.get("has_finished"):
+            bye = self._bye_of(rank, status)
+            with contextlib.suppress(ValueError):  # it has left none
+                left = json.loads(_line_at(page, PAGE_BYTES, ERROR_BYTES))
+                if bye == _SIGTERM or (bye is None and left == _SIGTERM):
+                    bye = {**left, **_SIGTERM}
+            lines = b"\n" + _line_at(page, 0, PAGE_BYTES) + b"\n" + (bye_line(bye) if bye else b"")
+        elif (bye := bye_for(status)) and status and not bye.get("signal"):  # as Python shut down
+            lines = b"\n" + bye_line(bye)
         else:
-            bye = self.bye_for(status)
-        lines += bye_line(bye) if bye else b""
+            return
         for connection in connections:
             with contextlib.suppress(OSError):
                 os.write(connection, lines)
         if rank.note["record"]:
             self.record(rank.note["record"], lines)
+
+    def _bye_of(self, rank: _Rank, status: int | None) -> dict[str, object] | None:
+        if was_ended_on_purpose(rank.note["ray_log"]):
+            return {"signal": ENDED_BY_RAY}
+        if bye_for(status) is None and (kills := rank.oom_kills.recent()):
+            return {"crash": "SIGKILL", "oom_kills": kills}
+        bye = self.bye_for(status)
+        if rank.note.get("pool") and time.monotonic() >= self._grace_ends:
+            if status is None:  # before Linux 6.16, a pool has mostly collected it first
+                return {"exit_unknown": True}
+            if bye == _SIGTERM:
+                return {"signal": ENDED_BY_POOL}
+        return bye
+
+
+def _line_at(page: int, offset: int, size: int) -> bytes:
+    return os.pread(page, size, offset).partition(b"\n")[0].rstrip(b"\0")
 
 
 def bye_line(keys: dict[str, object]) -> bytes:

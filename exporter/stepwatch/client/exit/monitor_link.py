@@ -6,13 +6,14 @@ import contextlib
 import json
 import os
 import socket
+import sys
 
 from stepwatch.client.integrations.ray import worker as ray_worker
 from stepwatch.client.safety.descriptors import Descriptor
 from stepwatch.runs.exit_status import peer_of
 
 MONITOR_VARIABLE = "STEPWATCH_MONITOR"  # the name of its abstract socket
-PAGE_BYTES, MAX_NOTE_BYTES = 4096, 65536
+PAGE_BYTES, ERROR_BYTES, MAX_NOTE_BYTES = 4096, 32768, 65536
 
 
 def listen() -> tuple[socket.socket, str]:
@@ -35,11 +36,23 @@ def dial(name: str | None) -> Descriptor | None:
     return None
 
 
+def tell_of_signal(name: str) -> None:
+    """For a launcher that passes one on, as a rank that is blocked in a collective never sees it."""
+    if (channel := dial(os.environ.get(MONITOR_VARIABLE))) is not None:
+        with contextlib.suppress(OSError), channel.as_socket() as connection:
+            connection.send(json.dumps({"signal": name}).encode())
+        channel.close()
+
+
 class MonitorLink:
-    """For the background thread, but for `leave_message`."""
+    """For the background thread, but for the `leave_` methods."""
 
     def __init__(self, record: str | None, oom_file: str) -> None:
         self._note = {"record": record or "", "oom_file": oom_file}
+        if (
+            process := sys.modules.get("multiprocessing.process")
+        ) and "PoolWorker" in process.current_process().name:
+            self._note["pool"] = "yes"
         self._name = os.environ.get(MONITOR_VARIABLE)
         self._channel: Descriptor | None = None
         self._page: Descriptor | None = None
@@ -50,6 +63,12 @@ class MonitorLink:
         if (page := self._page) is not None and len(line) <= PAGE_BYTES:
             with contextlib.suppress(OSError):
                 os.pwrite(page.fileno(), line, 0)
+
+    def leave_bye(self, line: bytes) -> None:
+        """The keys of a bye, in case SIGTERM ends the rank: the error that it is dying of, or that signal."""
+        if (page := self._page) is not None:
+            with contextlib.suppress(OSError):
+                os.pwrite(page.fileno(), line if 0 < len(line) <= ERROR_BYTES else b"\n", PAGE_BYTES)
 
     def attend(self, connection: Descriptor | None) -> None:
         """Call it whenever the connection to the daemon may have changed."""
@@ -67,8 +86,13 @@ class MonitorLink:
             self._name = None
             self.close()
 
+    def note_finish(self) -> None:
+        """The rank has said that it finished. Only a failure in Python's teardown is left to tell."""
+        with contextlib.suppress(OSError):
+            self._send({**self._note, "has_finished": "yes"}, self._page, self._handed_over)
+
     def dismiss(self) -> None:
-        """The rank says its own bye."""
+        """The rank has said its own bye."""
         with contextlib.suppress(OSError):
             self._send({})
         self._name = None

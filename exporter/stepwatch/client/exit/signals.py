@@ -29,6 +29,9 @@ for _last in _arrivals.values():
     os.register_at_fork(after_in_child=_last.clear)
 
 
+before_dying: list[Callable[[], None]] = []  # when a handler is about to raise its SIGTERM again
+
+
 def is_in_grace() -> bool:
     """Whether a scheduler may be about to kill this process, however many steps it has made since."""
     return any(time.monotonic() - at < GRACE_SECONDS for at in _arrivals[signal.SIGTERM].copy())
@@ -101,6 +104,9 @@ def _watched(number: int, own: object, call: Callable[..., object]) -> _Watched:
 def _set_watched(number: int, handler: object, /) -> object:
     if number in _WATCHED and callable(handler):
         handler = _watched(number, handler, handler)
+    elif number == signal.SIGTERM and handler == _signal.SIG_DFL and is_in_grace():
+        for tell in before_dying:
+            tell()
     return _own(_set_handler(number, handler))
 
 

@@ -93,8 +93,11 @@ class Recorder:
         self._add(bye)
         self._hand_over()
 
+    def wait(self, seconds: float) -> bool:
+        return self._thread.join(seconds)
+
     def join(self, seconds: float) -> None:
-        if not self._thread.join(seconds):
+        if not self.wait(seconds):
             self._complain("the disk does not answer")
 
     def abandon(self) -> None:
@@ -137,6 +140,7 @@ class Recorder:
             try:
                 self._write(lines, is_last)
             except OSError as error:
+                self._mark_cut(lines[-1].data if is_last else b"")
                 self._retry_at = time.monotonic() + RETRY_SECONDS
                 self._complain(error.strerror)
             except Exception as error:
@@ -145,6 +149,12 @@ class Recorder:
             self._busy_since, self._batches_done = None, self._batches_done + 1
             stay_unlisted()
         self.abandon()
+
+    def _mark_cut(self, bye: bytes) -> None:
+        """Or the silence would read as a hang, and the end as a loss."""
+        if lines := format.CUT_SHORT * (self._retry_at is None) + bye:
+            with contextlib.suppress(OSError):
+                format.append_last(self.path, b"\n" + lines)
 
     def _write(self, lines: list[Line], is_last: bool) -> None:
         history = self._history

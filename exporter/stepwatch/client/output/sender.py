@@ -140,13 +140,15 @@ class Sender:
                 stay_unlisted()
                 # Each tick samples the stack, and an even pace would keep meeting one part of the step.
                 self._sleep(TICK_SECONDS * self._jitter.uniform(0.6, 1.2))
-            if not self._stays_connected:
-                self.monitor.dismiss()
             if self._recorder is not None:
                 self._gather(time.monotonic())
                 self._recorder.close(self._bye)
             self._flush(self._bye)
             self.monitor.attend(self._socket)
+            if self._recorder is not None:  # until the bye is on record, a death needs the monitor
+                self._recorder.wait(FLUSH_SECONDS / 2)
+            if self._stays_connected and "exit_unknown" not in self._bye:
+                self.monitor.note_finish()
         except Exception as error:
             self._stays_connected = False
             warn_once("sender", f"reporting stopped after an internal error: {error!r}")

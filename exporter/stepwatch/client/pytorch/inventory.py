@@ -41,6 +41,12 @@ class Inventory:
         note = guarded(reporter, lambda module, *_: self.modules.add(module))
         self._building = torch.nn.modules.module.register_module_parameter_registration_hook(note)
         patch(reporter, torch.nn.Module, "__setstate__", lambda args, _: self.modules.add(args[0]))
+        patch(
+            reporter,
+            torch.optim.Optimizer,
+            "add_param_group",
+            lambda *_: setattr(reporter, "has_optimizer", True),
+        )
 
     def end_setup(self) -> None:
         """FSDP registers its parameters again in every step."""

@@ -38,6 +38,7 @@ class Reporter:
         self.heartbeat_keys: list[Callable[[DeviceProgress | None], dict[str, object]]] = []
         self.note_error: Callable[[BaseException | None], None] = lambda _: None
         self.calls = CallLog()
+        self.has_optimizer = False
         self._batches_at_end: int | None = None  # when a loader last ran out
         self._job = job
         self._starting = threading.RLock()
@@ -122,8 +123,12 @@ class Reporter:
         keys["setting_up"] = (
             not (self.timeline.steps or self.timeline.buffer.segments or keys["groups"]) or None
         )
+        keys["serving"] = (
+            self.tracker.has_run_a_model and not (self.has_optimizer or self.timeline.steps)
+        ) or None
         if most_calls:
             keys.update(batches=batches, out_of_batches=batches == self._batches_at_end or None)
+            keys["last_epoch_end"] = self._batches_at_end
         return keys
 
     def _phase_of_error(self, error: BaseException) -> str:

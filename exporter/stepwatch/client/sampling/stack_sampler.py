@@ -8,7 +8,7 @@ import time
 from collections import defaultdict
 
 from stepwatch.client.safety.threads import our_threads
-from stepwatch.client.sampling.stacks import Stack, current_stacks, stack_to_wire, trimmed
+from stepwatch.client.sampling.stacks import Stack, current_stacks, is_in_a_loop, stack_to_wire, trimmed
 from stepwatch.client.sampling.workers import LoaderWorkers
 from stepwatch.wire.frames import RUNTIME, origin_of
 from stepwatch.wire.limits import MAX_SAMPLED_FRAMES, MAX_SAMPLES
@@ -70,7 +70,8 @@ class StackSampler:
         workers = self.workers.to_wire() if phase in ("data", "evaluation") else None
         stack = stack_of(thread, phase)
         waiting = {"waiting": True} if _is_meeting_peers(stack) and not is_device_busy else {}
-        return {"stack": stack_to_wire(stack), "workers": workers, **waiting}
+        done = {} if is_in_a_loop(thread) else {"out_of_batches": True}
+        return {"stack": stack_to_wire(stack), "workers": workers, **waiting, **done}
 
 
 def _is_meeting_peers(stack: Stack) -> bool:

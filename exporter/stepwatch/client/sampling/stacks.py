@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import dis
 import functools
 import gc
 import os
 import re
 import sys
 import traceback
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable
 from operator import methodcaller
-from types import FrameType, TracebackType
-from typing import Optional
+from types import CodeType, FrameType, TracebackType
+from typing import Any, Optional
 
 from stepwatch.wire.frames import LIBRARY, OWN, RUNTIME, origin_of
 from stepwatch.wire.limits import MAX_FRAMES, MAX_PATH_LENGTH
@@ -31,15 +32,46 @@ _all_frames = sys._current_frames  # before it is wrapped, as no Python code may
 
 def current_stacks(threads: Iterable[int] = (), but: Container[int | None] = ()) -> dict[int, Stack]:
     """By default of all threads. The frames are let go at once, as they hold the script's tensors."""
-    if sys.version_info < (3, 11, 9) and gc.isenabled():
-        # A collection inside that call can deadlock. No other thread runs between these three.
-        frames = list(map(_call, (gc.disable, _all_frames, gc.enable)))[1]
-    else:
-        frames = _all_frames()
+    frames = _of_all_threads(_all_frames)
     try:
         return {key: _stack_of(frames[key]) for key in threads or frames if key in frames and key not in but}
     finally:
         frames.clear()  # it holds this very frame, which would be a cycle
+
+
+def handled_error(thread: int | None) -> BaseException | None:
+    """The one in whose `except`, `finally` or `__exit__` that thread is."""
+    found = _of_all_threads(sys._current_exceptions).get(thread or 0)
+    error: BaseException | None = found[1] if isinstance(found, tuple) else found  # before Python 3.12
+    return error
+
+
+def is_in_a_loop(thread: int | None) -> bool:
+    """Whether that thread stands inside a `for` or a `while` of the script's, or of a library's below it."""
+    frames = _of_all_threads(_all_frames)
+    try:
+        frame = frames.get(thread)
+        while frame is not None and frame.f_globals.get("__name__") != "runpy":
+            if origin_of(frame.f_code.co_filename) != RUNTIME and _is_in_a_loop(frame.f_code, frame.f_lasti):
+                return True
+            frame = frame.f_back
+        return thread not in frames
+    finally:
+        frames.clear()
+
+
+@functools.lru_cache(maxsize=MAX_FRAMES)
+def _is_in_a_loop(code: CodeType, offset: int) -> bool:
+    jumps = (each for each in dis.get_instructions(code) if each.opcode in (*dis.hasjrel, *dis.hasjabs))
+    return any(jump.argval <= offset <= jump.offset for jump in jumps)
+
+
+def _of_all_threads(ask: Callable[[], dict[int, Any]]) -> dict[Any, Any]:
+    if sys.version_info < (3, 11, 9) and gc.isenabled():
+        # A collection inside that call can deadlock. No other thread runs between these three.
+        answer: dict[int, Any] = list(map(_call, (gc.disable, ask, gc.enable)))[1]
+        return answer
+    return ask()
 
 
 def _stack_of(frame: FrameType | None) -> Stack:

@@ -181,6 +181,11 @@ class StepTracker:
 
     # Calls of models
 
+    @property
+    def has_run_a_model(self) -> bool:
+        """In this step, with no backward after it."""
+        return self._activity in ("evaluation", "forward") and not self.is_in_backward
+
     def may_learn_in_evaluation_mode(self, weights: int) -> bool:
         """Some models are trained in that mode throughout."""
         return not self._trained.get(weights)

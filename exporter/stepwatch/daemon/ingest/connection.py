@@ -14,8 +14,7 @@ import msgspec
 from stepwatch.daemon.ingest.turns import SLICE_SECONDS, Turns
 from stepwatch.engine import Engine, Peer
 from stepwatch.engine.state.quota import RESERVE_SHARE, Quota
-from stepwatch.runs.exit_status import bye_for, is_exiting, peer_of, peer_wait_status
-from stepwatch.wire.limits import REAPING_SECONDS
+from stepwatch.runs.exit_status import ExitWatch, bye_for, peer_of
 from stepwatch.wire.lines import encode
 from stepwatch.wire.messages import Bye, RefusedError
 
@@ -26,6 +25,7 @@ OTHER_FILES = 384  # for HTTP clients, samplers and configs
 MAX_UNFINISHED_BYTES = 32 << 20  # in lines that have no newline yet
 SHORT_LINE_BYTES = READ_BYTES = 4096
 TOKEN_SECONDS = 10.0
+EXIT_POLL_SECONDS = 0.04
 _KEEPALIVE = {"TCP_KEEPIDLE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
 
 
@@ -108,7 +108,7 @@ class Connection:
                 data = b""
             if not data and not self.has_backlog:
                 self.conversation.finish()
-                self._follow_to_its_end(time.monotonic() + REAPING_SECONDS)
+                self._follow_to_its_end(ExitWatch(self._stream) if self.pid else None)
                 break
             if refusal := self.conversation.receive(data, until):
                 self._explain(refusal)
@@ -137,15 +137,14 @@ class Connection:
         self.conversation.close()
         self.on_close()
 
-    def _follow_to_its_end(self, deadline: float) -> None:
+    def _follow_to_its_end(self, watch: ExitWatch | None) -> None:
         """A rank with no monitor cannot tell of the signal that killed it, but the kernel may."""
-        if self.descriptor >= 0 and self.pid and self.conversation.has_rank:
-            is_dying, status = is_exiting(self.pid), peer_wait_status(self._stream)
-            if status is None and is_dying and time.monotonic() < deadline:
+        if self.descriptor >= 0 and watch and self.conversation.has_had_rank:
+            if watch.is_pending():
                 self._shared.turns.forget(self)
-                asyncio.get_running_loop().call_later(REAPING_SECONDS / 50, self._follow_to_its_end, deadline)
+                asyncio.get_running_loop().call_later(EXIT_POLL_SECONDS, self._follow_to_its_end, watch)
                 return
-            if keys := bye_for(status):
+            if keys := bye_for(watch.status):
                 self.conversation.note_exit(msgspec.convert(keys, Bye))
         self.hang_up()
 

@@ -191,6 +191,11 @@ class Rank:
         return True if beat.phase == "communication" and beat.device is None else beat.waiting
 
     @property
+    def is_joining(self) -> bool:
+        """It waits for its peers in `init_process_group`."""
+        return bool(self.heartbeat.setting_up and self.is_waiting)
+
+    @property
     def gpu(self) -> str | None:
         """The whole card, also for a rank on a MIG slice."""
         gpu = self.hello.gpu or None
@@ -350,7 +355,11 @@ class Rank:
             self.heartbeat = self.stood_still
         elif said.groups:
             self.heartbeat = structs.replace(
-                self.heartbeat, groups=said.groups, batches=said.batches, out_of_batches=said.out_of_batches
+                self.heartbeat,
+                groups=said.groups,
+                batches=said.batches,
+                out_of_batches=said.out_of_batches,
+                last_epoch_end=said.last_epoch_end,
             )
         if ending.outcome != "terminated":
             self._note_fatal_out_of_memory(ending)

@@ -76,6 +76,15 @@ def absent_ranks(absent: list[int], waiting: list[int], seconds: float, stack: S
     )
 
 
+def joins_alone(here: int, size: int, seconds: float, stack: Stack) -> Words:
+    return (
+        f"It has waited in init_process_group for {duration(seconds)}{where(stack)}. "
+        f"Only {here:,} of {size:,} ranks {'has' if here == 1 else 'have'} started here.",
+        "Start the other ranks, as with torchrun, or lower world_size. If they are on other nodes, "
+        "check that they run and have the same MASTER_ADDR and MASTER_PORT.",
+    )
+
+
 def early_exit(waiting: list[int], batches: UnevenBatches | None) -> Words:
     evidence = f"It has exited, while {few_ranks(waiting)} still wait in a collective."
     if batches:

@@ -22,10 +22,12 @@ MOST_LISTED = 6  # phases, causes of lost time, or trials
 _LABEL_WIDTH = 13
 
 
-def summary(report: Report, is_kept: bool = True) -> str:
+def summary(report: Report, is_kept: bool = True, is_exiting: bool = False) -> str:
     """For the end of a run. If its record is kept, the last line is the command that reads it."""
     lines = [f"stepwatch summary: {wording.headline(report)}"]
-    lines += _wrapped(words.prose(failures.of_run(report)), "  ", most=2)
+    lines += _wrapped(words.prose(failures.of_run(report, is_exiting)), "  ", most=2)
+    for problem in report.problems[:1]:
+        lines += _wrapped(problem, "  ", most=2)
     if sweep := trials.of(report):
         lines += _sweep(report, sweep)
     elif report.jobs:

@@ -57,6 +57,8 @@ def of_standstill(cause: Cause, job: JobFacts, ranks: list[Rank], now: float) ->
             return _of_early_exit(cause, finished, ranks)
         if absent := _absent(job):
             return _of_absence(cause, absent, ranks, now)
+        if _joins_alone(job):
+            return _of_joining(cause, job, ranks, now)
     stopped = set(ranks)
     if any(facts.rank.status == "running" and facts.rank not in stopped for facts in job.ranks.values()):
         blame = _Blame([rank for rank in ranks if job.is_whole or not rank.is_waiting], "peers_go_on")
@@ -93,6 +95,20 @@ def _absent(job: JobFacts) -> list[int]:
     nodes = {facts.rank.hello.node_ranks for facts in job.ranks.values()}
     expected = {n for node in nodes if node for n in range(node[0], node[0] + min(node[1], MAX_NODE_RANKS))}
     return sorted(expected - job.ranks.keys())
+
+
+def _joins_alone(job: JobFacts) -> bool:
+    """A node on which a launcher has started several ranks may only be ahead of other nodes."""
+    ranks = [facts.rank for facts in job.ranks.values()]
+    is_alone = len(ranks) == 1 or not any(rank.hello.node_ranks for rank in ranks)
+    return is_alone and not job.is_whole and all(rank.is_joining for rank in ranks)
+
+
+def _of_joining(cause: Cause, job: JobFacts, waiting: list[Rank], now: float) -> dict[int, Finding]:
+    first = waiting[0]
+    stack, seconds = first.heartbeat.stack or (), first.still_seconds(now)
+    figures = evidence("joins_alone", here=len(job.ranks), size=job.world_size, seconds=seconds, stack=stack)
+    return {first.number: Finding(cause, figures, stack=stack, stacks=stack_groups(waiting, []))}
 
 
 def _of_absence(cause: Cause, absent: list[int], waiting: list[Rank], now: float) -> dict[int, Finding]:

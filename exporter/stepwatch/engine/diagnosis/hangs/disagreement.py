@@ -71,7 +71,8 @@ def uneven_batches(ranks: Iterable[Rank]) -> UnevenBatches | None:
     if len(counts) != 2:
         return None
     (fewest, behind), (most, ahead) = sorted(counts.items())
-    has_ended = all(rank.heartbeat.out_of_batches or rank.status == "finished" for rank in behind)
-    if not has_ended and len(ahead) >= len(behind):
-        return None  # they may only have left the loop for a while
+    if not all(rank.heartbeat.out_of_batches or rank.status == "finished" for rank in behind):
+        return None  # the others may have skipped a collective, and only then gone on to that batch
+    if any(rank.heartbeat.last_epoch_end == fewest for rank in ahead):
+        return None  # the same, and it is the first of the next epoch
     return UnevenBatches([rank.number for rank in ahead], most, [rank.number for rank in behind], fewest)

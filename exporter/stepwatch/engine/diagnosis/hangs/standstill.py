@@ -68,6 +68,8 @@ def excused_until(ranks: Collection[Rank]) -> float:
     unless something has stopped some ranks' processes and left the others to run."""
     if all(rank.heartbeat.setting_up and not rank.is_waiting for rank in ranks):
         return math.inf  # loading may take any time
+    if any(rank.heartbeat.serving for rank in ranks) and not any(rank.attempt.steps for rank in ranks):
+        return math.inf  # so may the next request
     some_run = any(rank.status == "running" and not rank.pause for rank in ranks)
     if any(rank.pause and not (rank.is_stopped and some_run) for rank in ranks):
         return math.inf

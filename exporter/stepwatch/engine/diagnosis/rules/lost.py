@@ -14,9 +14,8 @@ def lost_ranks(job: JobFacts) -> dict[int, Finding]:
     ended = {number: facts.rank.ending for number, facts in job.all_ranks.items() if facts.rank.ending}
     if not (lost := {number: ending for number, ending in ended.items() if ending.is_fault}):
         return {}
-    stuck = job.hung_rank
-    if stuck is None:
-        stuck = job.all_ranks[min(lost)].ended_in_hang_of
+    earlier = (facts.ended_in_hang_of for facts in job.all_ranks.values())
+    stuck = next((each for each in (job.hung_rank, *earlier) if each is not None), None)
     cause = verdict_of(list(ended.values()), stuck=stuck).cause
     hung = cause.rank if cause and cause.kind == "stuck" else None
     first = cause.rank if cause and hung is None else None

@@ -32,7 +32,9 @@ def stalls(job: JobFacts) -> dict[int, Finding]:
         return {}
     found = _standstill("stall", job, list(stalled.values()))
     blamed = [
-        stalled[number] for number, each in found.items() if number in stalled and each.absent_rank is None
+        stalled[n]
+        for n in found
+        if n in stalled and not stalled[n].rank.is_joining and found[n].absent_rank is None
     ]
     holds_up_others = len(blamed) < len(stalled)
     if any(standstill.is_starting_slowly(facts, holds_up_others) for facts in blamed):
