@@ -4,6 +4,8 @@ It only says where to look. A cut too many costs a round of the rules, and raise
 """
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
 
 from stepwatch.engine.state.step_totals import BETWEEN_STEPS
 from stepwatch.report.survey import Column, Survey
@@ -11,6 +13,7 @@ from stepwatch.report.survey import Column, Survey
 LEAST_CHANGE = 0.02  # of a step, or of the memory
 STANDARD_ERRORS = 6  # as there is a chance for every rank at every moment
 WIDTHS = (1, 2, 4, 8, 16, 32)  # of the cells that are compared on either side of an edge
+NEARBY = 5  # cells
 RANKS_AT_ONCE = 512
 
 
@@ -45,7 +48,7 @@ def changes(surveys: list[Survey], edges: Column, most: int) -> list[int]:
     return sorted({0, len(edges) - 1, *largest.tolist()})
 
 
-def _figures(surveys: list[Survey], edges: Column) -> tuple[np.typing.NDArray[np.bool_], Column]:
+def _figures(surveys: list[Survey], edges: Column) -> tuple[NDArray[np.bool_], Column]:
     """Which cells have steps. And a row for each of the job's figures, and for each rank's own work."""
     count, rows = len(edges) - 1, {each.rank: None for each in surveys}
     row_of = {rank: row for row, rank in enumerate(rows)}
@@ -74,8 +77,7 @@ def _figures(surveys: list[Survey], edges: Column) -> tuple[np.typing.NDArray[np
 
 def _shifts(figures: Column) -> Column:
     """For each width and edge, the largest difference of two means that noise does not explain, or else 0."""
-    # The median change between neighbours is 0.95 standard deviations.
-    noise = np.median(np.abs(np.diff(figures)), axis=1, keepdims=True) / 0.95
+    noise = _noise(figures)
     # One odd cell is a hiccup. It stays in its stretch, where the rules can see whether it recurs.
     padded = np.pad(figures, ((0, 0), (1, 1)), mode="reflect")
     smooth = np.median((padded[:, :-2], figures, padded[:, 2:]), axis=0)
@@ -84,6 +86,17 @@ def _shifts(figures: Column) -> Column:
     for row, width in zip(sizes, WIDTHS, strict=True):
         means = (sums[:, width:] - sums[:, :-width]) / width
         shifts = np.abs(means[:, width:] - means[:, :-width])
-        shifts[shifts < np.maximum(LEAST_CHANGE, STANDARD_ERRORS * noise * np.sqrt(2 / width))] = 0
-        row[width : width + shifts.shape[1]] = shifts.max(axis=0)
+        places = slice(width, width + shifts.shape[1])
+        shifts[shifts < np.maximum(LEAST_CHANGE, STANDARD_ERRORS * noise[:, places] * np.sqrt(2 / width))] = 0
+        row[places] = shifts.max(axis=0)
     return sizes
+
+
+def _noise(figures: Column) -> Column:
+    """A standard deviation for each edge. Where both its sides are rough, as within a fault, it is higher."""
+    steps = np.abs(np.diff(figures)) / 0.95  # their median is that many standard deviations
+    padded = np.pad(steps, ((0, 0), (NEARBY + 1, NEARBY + 1)))
+    nearby = np.median(sliding_window_view(padded, NEARBY, axis=1), axis=2)
+    calmer_side = np.minimum(nearby[:, : -NEARBY - 1], nearby[:, NEARBY + 1 :])
+    noise: Column = np.maximum(calmer_side, np.median(steps, axis=1, keepdims=True))
+    return noise

@@ -14,7 +14,7 @@ from stepwatch.report.survey import Survey
 from stepwatch.report.ticks import Tick, ticks_of
 from stepwatch.wire.messages import Bye, Heartbeat, Hello, Message
 
-BUDGET = Budget(rank_bytes=2**62, window_bytes=2**30, ranks=MAX_FILES)
+BUDGET = Budget(rank_bytes=2**62, window_bytes=1536 << 20, ranks=MAX_FILES)
 
 
 class _Player:

@@ -57,7 +57,7 @@ def _finding(job: str, rank: int, finding: Finding) -> document.Finding:
         started=finding.episodes[0][0],
         ended=None if finding.is_active else finding.episodes[-1][1],
         episodes=list(finding.episodes),
-        precision_seconds=finding.precision_seconds,
+        precision_seconds=max(finding.precision_seconds, finding.end_precision_seconds),
         stack=list(finding.stack) or None,
         stacks=list(finding.stacks),
     )

@@ -43,7 +43,8 @@ class Finding:
     is_provisional: bool = False  # the rank may yet reconnect, so a job's end does not prove it
     began_at: float | None = None  # where the rule knows that
     recurred_at: float | None = None  # the last time, for a cause that strikes now and then
-    precision_seconds: float = 0.0  # of its dates
+    precision_seconds: float = 0.0  # of those two, and of when its first episode began
+    end_precision_seconds: float = 0.0  # of when its last ended
     hot_line: HotLine | None = None
     stack: Stack = ()
     stacks: tuple[StackGroup, ...] = ()

@@ -17,6 +17,7 @@ from stepwatch.engine.state.window import Slice
 from stepwatch.status.document import APART_SECONDS
 
 RAISE_AFTER, CLEAR_AFTER = 1 / 20, 1 / 4  # of the window
+MANY_STEPS, MANY_SLICES, EVEN = 100, 6, 1.1
 MAX_ENTRIES, MAX_EPISODES = 8, 16  # of one cause, and in one entry
 
 
@@ -34,9 +35,12 @@ class _Sighting:
     def episode(self, finding: Finding, until: Date) -> Finding:
         start = self.first.timestamp - (self.first.at - self.began.at)
         seconds = max(0.0, until.at - self.began.at)
-        precision = max(self.began.precision_seconds, until.precision_seconds)
         return replace(
-            finding, held_seconds=seconds, episodes=((start, start + seconds),), precision_seconds=precision
+            finding,
+            held_seconds=seconds,
+            episodes=((start, start + seconds),),
+            precision_seconds=self.began.precision_seconds,
+            end_precision_seconds=until.precision_seconds,
         )
 
 
@@ -55,7 +59,7 @@ class HeldFindings:
         for cause, finding in facts.found.items():
             seen = self._see(finding, facts, now)
             has_lasted = now.at - seen.first.at >= RAISE_AFTER * window
-            seen.is_raised |= finding.is_certain or has_lasted or (is_stretch and not CAUSES[cause].is_urgent)
+            seen.is_raised |= finding.is_certain or has_lasted or (is_stretch and _is_proof(finding, facts))
         for cause, seen in list(self._sightings.items()):
             if cause in facts.found:
                 continue
@@ -132,6 +136,16 @@ class HeldFindings:
         self._past[cause] = entries
 
 
+def _is_proof(finding: Finding, facts: RankFacts) -> bool:
+    """A short stretch may have been cut around a few hiccups. Those differ in length, and look like turns."""
+    steady = facts.steady
+    if steady is None or CAUSES[finding.cause].is_urgent:
+        return False
+    steps = [piece.training_seconds / piece.steps for piece in steady.slices]
+    is_even = len(steps) >= MANY_SLICES or max(steps) <= EVEN * min(steps)
+    return steady.steps >= MANY_STEPS or (is_even and not finding.is_in_turn)
+
+
 def _with_episode(entries: list[Finding], latest: Finding) -> list[Finding]:
     """An episode that follows soon after an entry is part of it."""
     earlier = list(entries)
@@ -156,7 +170,8 @@ def _joined(before: Finding, after: Finding) -> Finding:
         before if before.cost > after.cost else after,
         held_seconds=max(held, before.held_seconds, after.held_seconds),
         episodes=tuple(episodes),
-        precision_seconds=max(before.precision_seconds, after.precision_seconds),
+        precision_seconds=min(before, after, key=lambda each: each.episodes[0][0]).precision_seconds,
+        end_precision_seconds=max(after, before, key=lambda each: each.episodes[-1][1]).end_precision_seconds,
     )
 
 

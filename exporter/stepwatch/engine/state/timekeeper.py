@@ -67,6 +67,9 @@ class Timekeeper:
             if now - record.seconds > still.until + SILENT_SECONDS:
                 self._close_without_record(rank, now - record.seconds)
             return {}
+        if record.steps > 1 and not (still.heard or still.proven or rank.ledger.books.open):
+            rank.standstills.open = None  # the silence before a sum of steps, as before most of a report's
+            return {}
         usual = _usual(rank)
         parts = rank.standstills.held_by(record, usual, self._stall_seconds)
         rank.standstills.open = None
