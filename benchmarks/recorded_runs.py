@@ -1,5 +1,6 @@
 """Simulated runs, kept as the recorder keeps them."""
 
+import functools
 import random
 import time
 from pathlib import Path
@@ -51,10 +52,10 @@ def _history(ranks: int, seconds: int, fault: tuple[float, float], is_straggler:
 def write_run(folder: Path, ranks: int, seconds: int, fault: tuple[float, float] = (0, 0)) -> float:
     """`fault` is when one rank straggles, in seconds since the start. Returns the record's resolution."""
     folder.mkdir(parents=True, exist_ok=True)
-    healthy, straggler = (_history(ranks, seconds, fault, is_straggler) for is_straggler in (False, True))
+    history_of = functools.cache(functools.partial(_history, ranks, seconds, fault))
     started = time.time() - seconds - 60
     for rank in range(ranks):
-        history, host = straggler if rank == STRAGGLER else healthy, f"simulated-{rank // 8}"
+        history, host = history_of(rank == STRAGGLER), f"simulated-{rank // 8}"
         header = {"format": format.FORMAT, "version": format.VERSION, "started": started, "host": host}
         header |= {"merged_until": history.merged_until, "merged_seconds": history.merged_seconds}
         hello = {"type": "hello", "v": 1, "job": "simulated", "rank": rank, "world_size": ranks, "host": host}
@@ -62,4 +63,4 @@ def write_run(folder: Path, ranks: int, seconds: int, fault: tuple[float, float]
         hello |= {"gpu_model": "NVIDIA H100 80GB HBM3", "gpu_memory_bytes": 85e9}
         lines = [encode(header), format.line(0, hello), *(line.data for line in history.lines)]
         (folder / f"{format.RANK_PREFIX}{rank}-0{format.SUFFIX}").write_bytes(b"".join(lines))
-    return healthy.merged_seconds
+    return history_of(False).merged_seconds

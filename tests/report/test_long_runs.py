@@ -109,6 +109,12 @@ def test_stragglers_at_different_hours_are_entries_of_their_own(tmp_path):
     )
 
 
+def test_an_attempt_too_short_to_be_a_stretch_has_its_last_verdict(tmp_path):
+    write_run(tmp_path, fault(0, 1, data=2), ranks=1, hours=0.015, resolution=4)
+    write_run(tmp_path, ranks=1, begin=1)
+    assert entries(report_of(tmp_path)) == [("input_bound", "rank 0", hours(0, 0.015))]
+
+
 def test_each_attempt_is_judged_and_marked(tmp_path):
     write_run(tmp_path, fault(2, 3, [1], backward=1), ranks=4, hours=8)
     write_run(tmp_path, fault(20, 20.5, [2], backward=1), ranks=4, begin=10)

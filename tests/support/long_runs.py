@@ -21,7 +21,7 @@ def write_run(folder, *faults, ranks=8, hours=24, resolution=512, noise=0.004, s
     folder.mkdir(exist_ok=True)
     dice, at, number, end = random.Random(seed), begin * HOUR, 0, hours * HOUR
     header = {"format": format.FORMAT, "version": 1, "started": START + at, "merged_seconds": resolution}
-    header["merged_until"] = end - at - RECENT_SECONDS
+    header["merged_until"] = max(0, end - at - RECENT_SECONDS)
     hello = {"at": 0, "type": "hello", "v": 1, "job": "train", "world_size": ranks, "attempt": str(begin)}
     lines = [[header, {**hello, "rank": rank}] for rank in range(ranks)]
     while at < end:

@@ -29,8 +29,10 @@ def cell_edges(surveys: list[Survey], least_seconds: float) -> Column:
     return np.array(edges)
 
 
-def changes(surveys: list[Survey], edges: Column, most: int) -> list[int]:
-    """The places in `edges` at which the job changed, began or ended. Of too many, the largest stay."""
+def changes(surveys: list[Survey], edges: Column) -> Column:
+    """For each edge, by how much the job changed there. Where its steps began or ended, that is infinite."""
+    if len(edges) < 2:
+        return np.zeros(len(edges))
     has_steps, figures = _figures(surveys, edges)
     cells = np.flatnonzero(has_steps)
     sizes = np.zeros((len(WIDTHS), len(cells) + 1))
@@ -44,8 +46,7 @@ def changes(surveys: list[Survey], edges: Column, most: int) -> list[int]:
     by_edge = np.zeros(len(edges))
     by_edge[cells] = found[:-1]
     by_edge[np.diff(has_steps, prepend=False, append=False)] = np.inf
-    largest = np.argsort(-by_edge, kind="stable")[: min(most, np.count_nonzero(by_edge))]
-    return sorted({0, len(edges) - 1, *largest.tolist()})
+    return by_edge
 
 
 def _figures(surveys: list[Survey], edges: Column) -> tuple[NDArray[np.bool_], Column]:

@@ -5,6 +5,7 @@ run gets them evenly. In a long one, each stretch between two changes is judged 
 minutes and the longest standstills are followed as a daemon would.
 """
 
+import heapq
 import itertools
 import math
 from collections.abc import Iterator
@@ -41,8 +42,8 @@ def ticks_of(surveys: list[Survey], origin: float, length: float, window: float)
         ticks = _even(0.0, last_from, budget * 2 // 3, window)
     else:
         longest = max(spacing, RECORDS_A_TICK * merged, window)
-        cuts = _cuts(surveys, origin, last_from, window, max(FEWEST_CHANGES, budget))
-        ticks = list(_by_stretch(cuts, longest, window))
+        edges = _edges(surveys, origin, last_from, window)
+        ticks = list(_by_stretch(edges, max(FEWEST_CHANGES, budget), longest, window))
     ticks += _even(last_from, length, budget // 3, window)
     for until in _longest_standstills(surveys, origin, max(FEWEST_STANDSTILLS, budget // 16)):
         # A finding must hold for a twentieth of the window, and by the last tick a peer may have resumed.
@@ -60,27 +61,29 @@ def _even(start: float, stop: float, most: int, window: float) -> list[Tick]:
 class _Edge(NamedTuple):
     at: float
     heard_at: float  # by when every rank's record up to it has come, and none after it
-    is_change: bool
+    change: float
 
 
-def _cuts(surveys: list[Survey], origin: float, until: float, window: float, most: int) -> list[_Edge]:
+def _edges(surveys: list[Survey], origin: float, until: float, window: float) -> list[_Edge]:
     """Where records end, over all jobs."""
     found = []
     for members in by_job(surveys).values():
         edges = cell_edges(members, window / 4)
-        places = set(changes(members, edges, most)) if len(edges) > 1 else set()
         # A merged record of another rank may end a little earlier or later.
         merged_until = max(each.file.started + each.file.header.merged_until for each in members)
         merged = max(each.file.header.merged_seconds for each in members)
         lags = np.minimum(np.diff(edges, append=np.inf), np.where(edges < merged_until, merged, 0.0)) / 2
-        for place, (at, lag) in enumerate(zip((edges - origin).tolist(), lags.tolist(), strict=True)):
-            found.append(_Edge(at, min(until, at + max(lag, 0.5)), place in places))
+        for at, lag, change in np.column_stack((edges - origin, lags, changes(members, edges))).tolist():
+            found.append(_Edge(at, min(until, at + max(lag, 0.5)), change))
     return sorted(edge for edge in found if edge.at <= until)
 
 
-def _by_stretch(edges: list[_Edge], longest: float, window: float) -> Iterator[Tick]:
+def _by_stretch(edges: list[_Edge], most_changes: int, longest: float, window: float) -> Iterator[Tick]:
     """A long stretch is judged in equal parts. One cell alone may be a hiccup, or hold a change."""
-    cuts = sorted({0, len(edges) - 1, *(place for place, edge in enumerate(edges) if edge.is_change)})
+    changed = (place for place, edge in enumerate(edges) if edge.change)
+    cuts = sorted(
+        {0, len(edges) - 1, *heapq.nlargest(most_changes, changed, key=lambda at: edges[at].change)}
+    )
     times, previous = np.array([edge.at for edge in edges]), 0.0
     for first, last in itertools.pairwise(cuts if edges else ()):
         parts = max(1, int((times[last] - times[first]) // longest))

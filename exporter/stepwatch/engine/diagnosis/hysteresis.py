@@ -56,7 +56,7 @@ class HeldFindings:
     def update(self, facts: RankFacts, now: Moment, is_stretch: bool) -> None:
         """A verdict on a whole stretch of steps stands for many rounds, so it counts at once."""
         window = facts.config.window_seconds
-        for cause, finding in facts.found.items():
+        for finding in facts.found.values():
             seen = self._see(finding, facts, now)
             has_lasted = now.at - seen.first.at >= RAISE_AFTER * window
             seen.is_raised |= finding.is_certain or has_lasted or (is_stretch and _is_proof(finding, facts))

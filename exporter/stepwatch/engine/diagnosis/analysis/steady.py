@@ -91,8 +91,9 @@ def steady_steps(
         return None
     slices = [piece for piece in window.slices if piece.steps and not piece.is_warm_up]
     if since is not None:
-        slices = [piece for piece in slices if piece.started_at + piece.ended_at > 2 * since]
-    if len(slices) < (1 if since is None else 2):
+        after = [piece for piece in slices if piece.started_at + piece.ended_at > 2 * since]
+        slices = after if len(after) > 1 else slices if is_last else []  # one slice may be a hiccup
+    if not slices:
         return None
     # The window ends at the last step, so that a rank which stops is not judged on ever fewer steps.
     inside = len(slices) - bisect.bisect_left(
