@@ -199,8 +199,7 @@ class Timeline:
                 self._reader.count_without_times(buffer)
                 record = self._carry(buffer.record)
                 if buffer.then is not None:
-                    self._report(record)
-                    buffer.then()
+                    self._hand_over(record, buffer.then)
                     record = StepRecord()
             if not record.is_empty:
                 self._report(record)
@@ -239,11 +238,16 @@ class Timeline:
         finally:
             record = self._carry(buffer.record)
         if buffer.then is not None:
-            self._report(record)
-            buffer.then()
+            self._hand_over(record, buffer.then)
         elif record.steps or sum(record.phases.get(p, 0) for p in OPAQUE_PHASES) > LONG_BREAK_SECONDS:
             self._report(record)
         return True
+
+    def _hand_over(self, last: StepRecord, then: Callable[[], None]) -> None:
+        if not last.is_empty:
+            self._report(last)
+        self._carried = None
+        then()
 
     def _carry(self, record: StepRecord) -> StepRecord:
         if self._carried is None:
