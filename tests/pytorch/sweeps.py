@@ -159,14 +159,23 @@ def processes_past_the_limit():
 
 
 @case((5, 72 + 9))
-def gan():
+def gan(run=lambda loop: loop()):
     generator, critic = nn.Linear(8, 8), nn.Linear(8, 1)
     optimizers = [torch.optim.Adam(part.parameters()) for part in (critic, generator)]
-    for _ in range(5):
-        critic(generator(torch.ones(4, 8)).detach()).sum().backward()
-        optimizers[0].step()
-        critic(generator(torch.ones(4, 8))).sum().backward()
-        optimizers[1].step()
+
+    def loop():
+        for _ in range(5):
+            critic(generator(torch.ones(4, 8)).detach()).sum().backward()
+            optimizers[0].step()
+            critic(generator(torch.ones(4, 8))).sum().backward()
+            optimizers[1].step()
+
+    run(loop)
+
+
+@case((5, 72 + 9))
+def gan_on_another_thread():
+    gan(lambda loop: ThreadPoolExecutor().submit(loop).result())
 
 
 @case((10, 72 + 9))

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from stepwatch.client.pytorch.patching import guarded, patch
+from stepwatch.client.pytorch.patching import guarded, patch, patch_optimizer
 from stepwatch.client.pytorch.reporter import Reporter
 from stepwatch.client.pytorch.stored import modules_of
 
@@ -41,9 +41,8 @@ class Inventory:
         note = guarded(reporter, lambda module, *_: self.modules.add(module))
         self._building = torch.nn.modules.module.register_module_parameter_registration_hook(note)
         patch(reporter, torch.nn.Module, "__setstate__", lambda args, _: self.modules.add(args[0]))
-        patch(
+        patch_optimizer(
             reporter,
-            torch.optim.Optimizer,
             "add_param_group",
             lambda *_: setattr(reporter, "has_optimizer", True),
         )
@@ -58,7 +57,7 @@ class Inventory:
         for key, reference in self._surveyed.items():
             if self.modules.references.get(key) is reference:
                 del self.modules.references[key]
-        self.optimizers = WeakSet()
+        self.optimizers.references.clear()
 
     def survey(self) -> list[Any]:
         self._surveyed = dict(self.modules.references)

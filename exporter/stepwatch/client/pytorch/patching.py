@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -141,6 +142,24 @@ def patch(
     for each in (owner, *aliases):
         if each is owner or getattr(each, name, None) is original:
             setattr(each, name, wrapped)
+
+
+class _Method:
+    """dill pickles `Optimizer` by value. In such a pickle, this is the method that it wraps."""
+
+    def __init__(self, wrapper: Any) -> None:
+        self._wrapper = wrapper
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self._wrapper.__get__(instance, owner)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator.getitem, ((self._wrapper.__wrapped__,), 0)
+
+
+def patch_optimizer(reporter: Reporter, name: str, enter: Function) -> None:
+    owner = torch.optim.Optimizer
+    setattr(owner, name, _Method(around(reporter, getattr(owner, name), enter)))
 
 
 def patch_virtual(reporter: Reporter, owner: type, name: str, enter: Function) -> None:

@@ -24,7 +24,7 @@ import torch
 from stepwatch.client.output.sender import Sender
 from stepwatch.client.pytorch.inventory import WeakSet
 from stepwatch.client.pytorch.job_metadata import JobMetadata
-from stepwatch.client.pytorch.patching import is_tracing, patch
+from stepwatch.client.pytorch.patching import is_tracing, patch_optimizer
 from stepwatch.client.pytorch.pools import PoolWorker
 from stepwatch.client.pytorch.reporter import Reporter
 from stepwatch.client.pytorch.stored import plain, states_of, unobserved, updated_by, weights_of
@@ -68,7 +68,6 @@ class Trials:
         self.unsettled: dict[int, WeakSet] = {}  # by thread, the optimizers built since it last trained
         self.on_switch: list[Callable[[], None]] = []
         self._tracked, self._count = _Trial(0), 1
-        self.tracked_optimizers = self._tracked.optimizers.references
         self._trial_of: dict[int, tuple[_Trial, object]] = {}  # by the id of an optimizer
         self._beside: dict[int, _Trial] = {}  # by thread
         self._rest: Sender | None = None  # of other threads' trials past the limit
@@ -82,7 +81,7 @@ class Trials:
             if not self._tracker.is_inside_call or not self._tracker.is_ours():
                 self.unsettled.setdefault(get_ident(), WeakSet()).add(args[0])
 
-        patch(self._reporter, torch.optim.Optimizer, "__init__", enter)
+        patch_optimizer(self._reporter, "__init__", enter)
         os.register_at_fork(after_in_child=self._after_fork)
 
     def settle(self, module: Any) -> None:
@@ -91,7 +90,7 @@ class Trials:
             return
         if optimizers := built.living():
             with self._lock:
-                self._place(optimizers, module)
+                self._place(optimizers, module, is_just_built=True)
         if trial := self._beside.get(get_ident()):
             trial.describe(module)
 
@@ -107,7 +106,7 @@ class Trials:
                     return
 
     def before_step(self, optimizer: Any) -> bool:
-        """For an optimizer that is not among the tracked ones. Returns whether the tracker is to see it."""
+        """For an optimizer that has not stepped in this trial. Returns whether the tracker is to see it."""
         if is_tracing():
             return True
         self.settle(None)
@@ -115,7 +114,7 @@ class Trials:
             if id(optimizer) not in self._trial_of:  # another thread has built it, or it is a copy
                 for built in list(self.unsettled.values()):
                     built.references.pop(id(optimizer), None)
-                self._place([optimizer], None)
+                self._place([optimizer], None, is_just_built=False)
             trial = self._trial_of[id(optimizer)][0]
             if trial.sender is None and trial is not self._tracked:
                 if self._tracked.thread == get_ident() and len(self._tracker.stack) == 0:
@@ -142,7 +141,7 @@ class Trials:
                 self.unsettled.setdefault(get_ident(), WeakSet())
         return True
 
-    def _place(self, optimizers: list[Any], module: Any) -> None:
+    def _place(self, optimizers: list[Any], module: Any, is_just_built: bool) -> None:
         thread, tracked = get_ident(), self._tracked
         own = self._beside.get(thread, tracked)
         trained = [weight for each in optimizers for weight in updated_by(each)]
@@ -159,7 +158,7 @@ class Trials:
         elif is_new and self._reporter.may_begin_trial():
             if tracked.thread != thread and not tracked.is_over():
                 own = self._begin_beside(thread, trained)
-            elif tracked.thread != thread or (self._tracker.counter.steps and not self._takes_helpers()):
+            elif tracked.thread != thread or (is_just_built and self._may_be_followed()):
                 self._end_beside(thread)
                 self._switch(own := self._next())
         if own.thread is None:
@@ -171,8 +170,9 @@ class Trials:
         self._adopt(trial, self._tracked.optimizers.living())
         self._switch(trial)
 
-    def _takes_helpers(self) -> bool:
-        return self._tracked.has_helpers and bool(self._tracked.optimizers.references)
+    def _may_be_followed(self) -> bool:
+        takes_helpers = self._tracked.has_helpers and self._tracked.optimizers.references
+        return bool(self._tracker.counter.steps and not takes_helpers)
 
     def _next(self) -> _Trial:
         self._count += 1
@@ -188,7 +188,7 @@ class Trials:
 
     def _switch(self, trial: _Trial) -> None:
         session, is_same = self._reporter.session, trial.index == self._tracked.index
-        self._tracked, self.tracked_optimizers = trial, trial.optimizers.references
+        self._tracked = trial
         self._tracker.begin_trial()
         if session is not None and not is_same:
             session.begin_trial(trial.index)

@@ -61,6 +61,7 @@ class Updates:
         self._repeats = reporter.repeats
         self.losses = Losses(self._tracker)
         self._optimizer_calls = 0
+        self._stepped = metadata.inventory.optimizers.references  # in this trial
         self._tracker.probes.before_step_ends = self._before_step_ends
         self.begin_trial()
 
@@ -128,10 +129,11 @@ class Updates:
         return is_repeat
 
     def _before_step(self, optimizer: Any, args: object, kwargs: object) -> None:
-        if id(optimizer) not in self._trials.tracked_optimizers and not self._trials.before_step(optimizer):
-            return
+        if id(optimizer) not in self._stepped:
+            if not self._trials.before_step(optimizer):
+                return
+            self._metadata.inventory.optimizers.add(optimizer)
         self._optimizer_calls += 1
-        self._metadata.inventory.optimizers.add(optimizer)
         if self._starts_afresh is None:
             self._starts_afresh = next(states_of(optimizer), None) is None
         if not is_tracing():
@@ -140,7 +142,7 @@ class Updates:
             self._tracker.update(OPTIMIZER_STEP)
 
     def _after_step(self, optimizer: Any, args: object, kwargs: object) -> None:
-        if id(optimizer) in self._trials.tracked_optimizers or not self._trials.after_step(optimizer):
+        if id(optimizer) in self._stepped or not self._trials.after_step(optimizer):
             self._tracker.end_optimizer_step(optimizer)
 
     def _before_step_ends(self, optimizer: Any) -> None:
