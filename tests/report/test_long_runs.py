@@ -6,7 +6,8 @@ import time
 import pytest
 from pytest import approx
 
-from stepwatch.report import files, ticks
+from benchmarks import recorded_runs
+from stepwatch.report import files, replay, ticks
 from stepwatch.report.build import report_of
 from stepwatch.views.report import html, text
 from stepwatch.views.report.wording import finding_groups
@@ -133,6 +134,21 @@ def test_healthy_noisy_runs_with_hiccups_raise_nothing(tmp_path, resolution, len
     for seed, noise in enumerate((0.01, 0.1, 0.3)):
         run = write_run(tmp_path, *hiccups, hours=length, resolution=resolution, noise=noise, seed=seed)
         assert report_of(run).findings == []
+
+
+def test_summing_the_newest_steps_of_many_ranks_changes_no_figure(tmp_path, monkeypatch):
+    recorded_runs.write_run(tmp_path, ranks=2, seconds=600, fault=(490, 560))
+    whole = report_of(tmp_path)
+    monkeypatch.setattr(replay, "THINNED_FROM_FILES", 1)
+    thinned = report_of(tmp_path)
+    (before,), (after,) = whole.findings, thinned.findings
+    assert before.precision_seconds < after.precision_seconds < 10
+    assert after.episodes == [approx(before.episodes[0], abs=2)]
+    for one, other in zip(whole.jobs[0].ranks, thinned.jobs[0].ranks, strict=True):
+        assert (other.steps, other.step_number, other.memory) == (one.steps, one.step_number, one.memory)
+        for key in ("figures", "phase_seconds", "bus_bandwidth_bytes_per_second"):
+            assert getattr(other, key) == approx(getattr(one, key))
+        assert other.scores.goodput == approx(one.scores.goodput)
 
 
 def test_work_is_averaged_over_steps_so_it_is_no_longer_than_the_step(tmp_path):

@@ -11,20 +11,26 @@ from stepwatch.config import Config
 from stepwatch.engine import Budget, Clock, Engine, Peer
 from stepwatch.report.files import MAX_FILES, RunFile
 from stepwatch.report.survey import Survey
+from stepwatch.report.thinning import thinned
 from stepwatch.report.ticks import Tick, ticks_of
 from stepwatch.wire.messages import Bye, Heartbeat, Hello, Message
 
 BUDGET = Budget(rank_bytes=2**62, window_bytes=1536 << 20, ranks=MAX_FILES)
+THINNED_FROM_FILES = 1000
 
 
 class _Player:
     """One file. Times are seconds since the run's start."""
 
-    def __init__(self, file: RunFile, engine: Engine, origin: float, stays_open: bool) -> None:
+    def __init__(
+        self, file: RunFile, engine: Engine, origin: float, stays_open: bool, is_thinned: bool
+    ) -> None:
         self.file, self.offset = file, file.started - origin
         # A requeued run is still one job, and a trial has its name already.
         self._conversation = engine.connect(Peer(keeps_name=True), job=file.hello.job if file.hello else None)
-        self._messages: Iterator[tuple[float, Message]] = file.messages()
+        self._messages: Iterator[tuple[float, Message]] = (
+            thinned(file.messages()) if is_thinned else file.messages()
+        )
         self._stays_open = stays_open
         self.is_greeted = self._is_stopped = False
         self.next: tuple[float, Message | None] | None = None  # with no message, the connection closes
@@ -80,7 +86,8 @@ def replay(surveys: list[Survey], still_open: list[RunFile], config: Config, end
     config = replace(config, forget_after_seconds=math.inf, show_stacks=True, show_error_messages=True)
     engine = Engine(config, Clock(lambda: now, lambda: origin + now), BUDGET)
     open_files = set(still_open)
-    players = [_Player(each.file, engine, origin, each.file in open_files) for each in surveys]
+    is_thinned = len(surveys) >= THINNED_FROM_FILES
+    players = [_Player(each.file, engine, origin, each.file in open_files, is_thinned) for each in surveys]
     due = [(player.next[0], place) for place, player in enumerate(players) if player.next]
     heapq.heapify(due)
     ticks = ticks_of(surveys, origin, length, config.window_seconds)

@@ -42,9 +42,13 @@ def ticks_of(surveys: list[Survey], origin: float, length: float, window: float)
         ticks = _even(0.0, last_from, budget * 2 // 3, window)
     else:
         longest = max(spacing, RECORDS_A_TICK * merged, window)
-        edges = _edges(surveys, origin, last_from, window)
+        # Ticks that are far apart would miss a short fault in the last minutes too.
+        until = length if LAST_SECONDS / (budget // 3) > window / 10 else last_from
+        edges = _edges(surveys, origin, until, window)
         ticks = list(_by_stretch(edges, max(FEWEST_CHANGES, budget), longest, window))
-    ticks += _even(last_from, length, budget // 3, window)
+        last_from = max([last_from, *(tick.at for tick in ticks)])
+    share = (length - last_from) / min(LAST_SECONDS, length or 1)
+    ticks += _even(last_from, length, math.ceil(budget // 3 * share), window)
     for until in _longest_standstills(surveys, origin, max(FEWEST_STANDSTILLS, budget // 16)):
         # A finding must hold for a twentieth of the window, and by the last tick a peer may have resumed.
         ticks += [Tick(until - window / 19 * before, window, is_extra=True) for before in range(4)]
