@@ -3,6 +3,7 @@
 import pytest
 from pytest import approx
 
+from stepwatch.views import failures
 from tests.support.simulation import Simulation
 
 LIMIT = 20
@@ -82,6 +83,7 @@ def test_the_cause_is_never_a_rank_whose_peer_closed_the_connection(job, lag, by
     job.links[1].close() if bye is None else job.end(1, **bye)
     assert outcome(job.wait(5)) == expected
     assert [each.rank for each in job.node.status().findings if not each.follows_another] == [1]
+    assert failures.of_job(job.node.status().jobs[0])[0].startswith("Rank 1 ")
 
 
 def test_with_only_broken_connections_the_cause_is_a_rank_that_left_or_none(job):
@@ -114,6 +116,15 @@ def test_a_failed_rank_keeps_its_error_while_its_job_lives():
     assert (job.node.status().jobs[0].ranks[1].error, job.found) == ("ValueError", {("rank_lost", 1)})
     assert outcome(job.end(0, signal="SIGTERM").wait(5)) == ("failed", ("error", 1))
     assert job.wait(10).found == set()
+
+
+def test_the_schedulers_word_makes_a_loss_a_termination(job):
+    for link in job.links.values():
+        link.close()
+    assert job.wait(5).found == job.on_every_rank("rank_lost")
+    for rank in job.node.engine.lost_ranks():
+        job.node.engine.note_ended_by_scheduler(rank)
+    assert (outcome(job.wait(5)), job.found) == (("terminated", ("signal", None)), set())
 
 
 def test_one_stopped_rank_hangs_its_job(job):

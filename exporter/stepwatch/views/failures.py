@@ -65,11 +65,14 @@ def _of_rank(rank: Rank | EndCause) -> str:
 
 
 def of_job(job: Job) -> list[str]:
-    """Ranks that failed in the same words share a line."""
+    """The cause comes first. Ranks that failed in the same words share a line."""
     ranks: dict[str, list[int]] = {}
-    for rank in filter(has_failed, job.ranks):
+    first = job.cause.rank if job.cause else None
+    for rank in sorted(filter(has_failed, job.ranks), key=lambda rank: rank.rank != first):
         ranks.setdefault(_of_rank(rank), []).append(rank.rank)
     lines = [f"{words.rank_list(numbers).capitalize()} {how}" for how, numbers in ranks.items()]
+    if lines and job.cause and job.outcome and job.cause.kind not in ("error", "crash"):
+        lines.insert(0, of_cause(job.cause, job.outcome))
     if left_out := lines[MAX_FAILURES:]:
         return [*lines[:MAX_FAILURES], f"And {words.counted(len(left_out), 'more error')}; the JSON has all."]
     return lines

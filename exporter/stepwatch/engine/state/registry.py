@@ -1,5 +1,6 @@
 """Every job on this node: who belongs where, and when they are forgotten."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator
@@ -195,9 +196,10 @@ class Registry:
         """`summarise` gets each ended job while it still has its ranks."""
         now = self.clock.now()
         ended_before = now - self.config.forget_after_seconds
+        kept_since = functools.cache(functools.partial(_kept_since, ended_before))
         for member in [*itertools.takewhile(lambda each: each.rank.changed_at <= ended_before, self._ended)]:
-            if _outlasts(member, ended_before):
-                continue
+            if member.rank.status == "lost" and kept_since(member.job) <= member.rank.changed_at:
+                continue  # for as long as the ranks that ran beside it
             if not member.job.is_live and not member.job.is_summarised:
                 member.job.is_summarised = True
                 summarise(member.job)
@@ -312,13 +314,10 @@ class Registry:
             self.jobs[job.name] = Job(job.name, self._listed[job.name])
 
 
-def _outlasts(member: Member, ended_before: float) -> bool:
-    """A failed rank is kept for as long as the ranks that ran beside it."""
-    rank = member.rank
-    return rank.status == "lost" and any(
-        peer.began_at <= rank.changed_at and peer.alive_until(math.inf) > ended_before
-        for peer in member.job.ranks.values()
-    )
+def _kept_since(ended_before: float, job: Job) -> float:
+    """When the oldest began, of its ranks that are not yet due to be forgotten."""
+    kept = (rank for rank in job.ranks.values() if rank.alive_until(math.inf) > ended_before)
+    return min((rank.began_at for rank in kept), default=math.inf)
 
 
 def _claimed_name(hello: Hello, peer: Peer) -> str:
