@@ -310,7 +310,8 @@ class Rank:
         """Returns what had to be left out of the heartbeat, if anything."""
         refusal = self._make_room_for(heartbeat, fits)
         if heartbeat.last:
-            self.heartbeat = structs.replace(self.heartbeat, groups=heartbeat.groups, batches=None)
+            if self.heartbeat is not self.stood_still:  # which has told of more calls
+                self.heartbeat = structs.replace(self.heartbeat, groups=heartbeat.groups, batches=None)
             return refusal
         if heartbeat.host:
             is_training = not self.is_warming_up and heartbeat.phase not in (*BETWEEN_STEPS, *_PAUSES)
