@@ -91,6 +91,11 @@ class Session:
         if identity != self.sender.identity:
             self.sender.identity = identity
 
+    def note_setup(self, **keys: object) -> None:
+        """For what changes seldom, as each change is a new hello."""
+        known: Any = self.sender.identity.get("setup", {})
+        self.announce(setup={**known, **keys})
+
     def begin_trial(self, index: int) -> None:
         """The trial before ends once its device has finished its steps."""
         ended, timeline = self.sender, self.timeline

@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 Cause = str  # a key of `CAUSES`
-Severity = Literal["critical", "warning"]
+Severity = Literal["critical", "warning", "info"]  # `info` is no emergency, and has no alert
 
 
 class Alert(NamedTuple):

@@ -44,7 +44,7 @@ class FindingGroup:
     def label(self) -> str:
         if not self.is_past:
             return self.first.severity
-        return "was critical" if self.first.severity == "critical" else f"was a {self.first.severity}"
+        return {"critical": "was critical", "warning": "was a warning"}.get(self.first.severity, "was found")
 
     @property
     def _precision(self) -> float:

@@ -16,7 +16,7 @@ from stepwatch.views.findings import FindingGroup
 
 _FIGURES_WIDTH = 54  # of a rank's row, without its bar, host and notes
 _OWN_PHASE = ("+", "white")
-_SEVERITIES = {"critical": "bold red", "warning": "bold yellow"}
+_SEVERITIES = {"critical": "bold red", "warning": "bold yellow", "info": "bold cyan"}
 _STATES = {"running": "green", "stalled": "red", "lost": "red", "failed": "red"}
 
 

@@ -101,6 +101,10 @@ class Trial(Struct, gc=False):
     resumes: bool = False
 
 
+class Setup(Struct, frozen=True, gc=False):
+    """How the script has set itself up, beyond its job keys, for advice to follow from. None is unknown."""
+
+
 class Hello(Struct, tag="hello"):
     v: int
     job: Label
@@ -130,6 +134,7 @@ class Hello(Struct, tag="hello"):
     coordinates: Place | None = None
     node_ranks: tuple[Index, Size] | None = None  # the first on this node, and how many
     stage: StageWeights | None = None
+    setup: Setup | None = None
     trial: Trial | None = None
 
 

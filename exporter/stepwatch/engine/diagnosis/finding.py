@@ -33,6 +33,7 @@ class Finding:
     evidence: Evidence
     seconds_left: float | None = None  # until memory runs out
     cost: float = 0.0  # a share of the time. A past finding is told as it was at its worst.
+    gain: float | None = None  # the share of the job's time that its advice would win
     held_seconds: float = 0.0
     is_active: bool = True
     episodes: tuple[tuple[float, float], ...] = ()  # Unix times

@@ -23,7 +23,7 @@ from stepwatch.engine.state.time_by_line import TimeByLine
 from stepwatch.engine.state.time_ledger import TimeLedger
 from stepwatch.engine.state.window import MAX_SLICES, MIN_SLICES, Window
 from stepwatch.wire.limits import WARM_UP_STEPS
-from stepwatch.wire.messages import Bye, Heartbeat, Hello, Memory, Record, RefusedError, Step
+from stepwatch.wire.messages import Bye, Heartbeat, Hello, Memory, Record, RefusedError, Setup, Step
 
 Status = Literal["running", "finished", "terminated", "lost"]
 Pause = Literal["idle", "suspended"]
@@ -125,6 +125,10 @@ class Rank:
         """The sum of the run's finished steps after each attempt's warm-up."""
         own = () if self.is_warming_up else (self.attempt.without(self.warm_up).without(self.unfinished),)
         return StepTotals.of((self.earlier_steady, *own))
+
+    @property
+    def setup(self) -> Setup:
+        return self.hello.setup or Setup()
 
     @property
     def resumes(self) -> bool:
