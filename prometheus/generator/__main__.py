@@ -8,11 +8,11 @@ from pathlib import Path
 import jinja2
 import yaml
 
+from stepwatch.engine import ending
 from stepwatch.engine.causes import CAUSES
 from stepwatch.engine.diagnosis import facts
 from stepwatch.engine.diagnosis.analysis import stages, waits
 from stepwatch.engine.diagnosis.rules import balance, peers
-from stepwatch.engine.state import rank
 
 HERE = Path(__file__).parent
 
@@ -36,7 +36,7 @@ def main(folder: Path) -> None:
     templates.filters["folded"] = folded
     words = yaml.safe_load((HERE / "alert-words.yml").read_text())
     modules = {
-        each.__name__.rpartition(".")[2]: each for each in (facts, stages, waits, balance, peers, rank)
+        each.__name__.rpartition(".")[2]: each for each in (facts, stages, waits, balance, peers, ending)
     }
     for name in templates.list_templates(["j2"]):
         text = templates.get_template(name).render(modules, causes=CAUSES, words=words, ln=math.log)

@@ -71,6 +71,9 @@ communication_bound:
   description: >-
     Every rank waits for collectives, and none is late. Check the bus bandwidth, then accumulate more
     gradients a step or shard over fewer nodes.
+host_bound:
+  description: >-
+    The GPU is idle inside compute. `stepwatch status` says whether a sync or slow launches cause it, and where.
 optimizer_bound:
   description: >-
     The optimizer takes much of each step. Turn off CPU offload if the job fits without it, or use a fused

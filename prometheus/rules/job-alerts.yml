@@ -268,6 +268,18 @@ groups:
           runbook: docs/runbook.md#stepwatchoptimizerbound
           runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchoptimizerbound'
 
+      - alert: StepwatchHostBound
+        expr: training_job_cause:stepwatch_finding:alerting{cause="host_bound"}
+        for: 5m
+        keep_firing_for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: *ranks
+          description: >-
+            The GPU is idle inside compute. `stepwatch status` says whether a sync or slow launches cause it, and where.
+          runbook: docs/runbook.md#stepwatchhostbound
+          runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchhostbound'
+
       - alert: StepwatchCheckpointBound
         expr: training_job_cause:stepwatch_finding:alerting{cause="checkpoint_bound"}
         for: 5m

@@ -7,6 +7,7 @@ tests:
     input_series:
       - {series: 'stepwatch_finding{training_job="j",rank="0",instance="a",cause="input_bound"}', values: 1x9 stale}
       - {series: 'stepwatch_finding{training_job="j",rank="0",instance="a",cause="communication_bound"}', values: 1x9 stale}
+      - {series: 'stepwatch_finding{training_job="j",rank="0",instance="a",cause="host_bound"}', values: 1x9 stale}
       - {series: 'stepwatch_finding{training_job="j",rank="0",instance="a",cause="optimizer_bound"}', values: 1x9 stale}
       - {series: 'stepwatch_finding{training_job="j",rank="0",instance="a",cause="checkpoint_bound"}', values: 1x9 stale}
       - {series: 'stepwatch_finding{training_job="j",rank="0",instance="a",cause="gc_pauses"}', values: 1x9 stale}
@@ -27,6 +28,7 @@ tests:
         exp_samples:
           - {labels: '{alertname="StepwatchInputBound",cause="input_bound",severity="warning"}', value: 1}
           - {labels: '{alertname="StepwatchCommunicationBound",cause="communication_bound",severity="warning"}', value: 1}
+          - {labels: '{alertname="StepwatchHostBound",cause="host_bound",severity="warning"}', value: 1}
           - {labels: '{alertname="StepwatchOptimizerBound",cause="optimizer_bound",severity="warning"}', value: 1}
           - {labels: '{alertname="StepwatchCheckpointBound",cause="checkpoint_bound",severity="warning"}', value: 1}
           - {labels: '{alertname="StepwatchGcPauses",cause="gc_pauses",severity="warning"}', value: 1}
@@ -45,6 +47,7 @@ tests:
         exp_samples:
           - {labels: '{alertname="StepwatchInputBound",cause="input_bound",severity="warning"}', value: 1}
           - {labels: '{alertname="StepwatchCommunicationBound",cause="communication_bound",severity="warning"}', value: 1}
+          - {labels: '{alertname="StepwatchHostBound",cause="host_bound",severity="warning"}', value: 1}
           - {labels: '{alertname="StepwatchOptimizerBound",cause="optimizer_bound",severity="warning"}', value: 1}
           - {labels: '{alertname="StepwatchCheckpointBound",cause="checkpoint_bound",severity="warning"}', value: 1}
           - {labels: '{alertname="StepwatchGcPauses",cause="gc_pauses",severity="warning"}', value: 1}
@@ -61,6 +64,7 @@ tests:
     alert_rule_test:
       - {alertname: StepwatchInputBound, eval_time: 16m}
       - {alertname: StepwatchCommunicationBound, eval_time: 16m}
+      - {alertname: StepwatchHostBound, eval_time: 16m}
       - {alertname: StepwatchOptimizerBound, eval_time: 16m}
       - {alertname: StepwatchCheckpointBound, eval_time: 16m}
       - {alertname: StepwatchGcPauses, eval_time: 16m}

@@ -47,6 +47,19 @@ def test_every_second_is_booked_once():
     assert "straggler" not in lost(job, rank=1)
 
 
+def test_an_idle_gpu_is_neither_goodput_nor_efficient_and_one_hiccup_raises_nothing():
+    job = Simulation(1).train(70, keys=lambda *_: {"forward_idle": 0.1, "backward_idle": 0.1})
+    assert (job.found, job.value("goodput_ratio")) == ({("host_bound", 0)}, approx(0.54, abs=0.01))
+    assert lost(job)["host_bound"] == approx(0.2 * job.steps)
+    assert job.value("efficiency_compute_ratio") == approx(0.27 / 0.49)
+    job = Simulation(1).train(
+        15,
+        lambda _, number: {"forward": 2.9} if number == 9 else {},
+        lambda _, number: {"forward_idle": 2.8 if number == 9 else 0.01},
+    )
+    assert job.end().node.status().findings == []
+
+
 def test_goodput_falls_in_a_hang_which_is_booked_as_it_goes_and_only_once():
     job = Simulation(1, hang_after_seconds=20).train(60)
     assert job.wait(30).value("goodput_ratio") == approx(0.5, abs=0.05)

@@ -32,6 +32,21 @@ def test_it_lists_and_joins_only_its_own_threads_and_finds_its_fault_and_wakeup_
     assert bare_and_watched(source, trainer) == (0, "1 {'MainThread': '<module>'} False -1\n", "")
 
 
+def test_it_sees_and_keeps_its_own_switch_interval(bare_and_watched):
+    source = """
+        import sys, time
+        train()
+        seen = set()
+        for interval in (None, 0.02):
+            interval and sys.setswitchinterval(interval)
+            until = time.monotonic() + 0.5  # several samples
+            while time.monotonic() < until:
+                seen.add(round(sys.getswitchinterval(), 5))
+        print(sorted(seen))
+    """
+    assert bare_and_watched(source) == (0, "[0.005, 0.02]\n", "")
+
+
 def test_a_finalizer_that_logs_on_our_thread_does_not_leave_it_listed(bare_and_watched):
     source = """
         import gc, threading, time

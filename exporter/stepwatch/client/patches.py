@@ -19,6 +19,7 @@ PATCHES = {
     "exit": "the exit code",
     "signals": "signals that the script handles",
     "threads": "hiding stepwatch's threads",
+    "switch_interval": "samples that are on time",
     "gc": "the garbage collector's pauses",
     "modules": "forward time and tokens",
     "backward": "backward time and the loss",

@@ -16,16 +16,18 @@ from stepwatch.client.exit.bye import bye_keys, place_of
 from stepwatch.client.exit.monitor_link import MonitorLink
 from stepwatch.client.exit.status import Exit, exit_of, final_exit, watch_exit
 from stepwatch.client.output.recorder import Recorder
-from stepwatch.client.output.sender import FLUSH_SECONDS, JOIN_SECONDS, Sender
+from stepwatch.client.output.sender import FLUSH_SECONDS, JOIN_SECONDS, Sender, plain_rest
 from stepwatch.client.output.transport import choose_transport
 from stepwatch.client.patches import apply
 from stepwatch.client.record import StepRecord
 from stepwatch.client.safety.faults import is_from_signal
 from stepwatch.client.safety.notices import warn_once
 from stepwatch.client.safety.threads import hide_threads
+from stepwatch.client.sampling import punctual
 from stepwatch.client.sampling.cgroup import OomKills, oom_file
 from stepwatch.client.sampling.host import HostReader
 from stepwatch.client.sampling.idleness import is_idle
+from stepwatch.client.sampling.sampler import Sampler
 from stepwatch.client.sampling.stack_sampler import StackSampler
 from stepwatch.client.sampling.stacks import handled_error
 from stepwatch.client.timing.clock import HOST, DeviceError, Mark
@@ -53,7 +55,9 @@ class Session:
         self.heartbeat_keys: list[Callable[[DeviceProgress | None], dict[str, object]]] = []
         self.position_keys: Callable[[DeviceProgress | None, int], dict[str, object]] = lambda *_: {}
         self.phase_of_error: Callable[[BaseException], str | None] = lambda _: None
-        self.sampler = StackSampler()
+        self.stacks = StackSampler()
+        self.sampler = Sampler(timeline, self.stacks)
+        self.sampler.thread = lambda: None if self._is_idle else self.training_thread()
         self._host = HostReader()
         self._left_error = id(None)
         self.open_waits: Callable[[], list[Mark]] = list
@@ -69,7 +73,7 @@ class Session:
         self._signals, self._oom_kills = signals.HandledSignals(), OomKills(oom_file())
         self._senders: list[Sender] = []  # one for each trial
         self.sender = self._open(identity, self._tick, self._heartbeat)
-        timeline.submit = partial(self._submit, self.sender)
+        self.sender.rest, timeline.submit = self._rest, partial(self._submit, self.sender)
 
     @property
     def monitor(self) -> MonitorLink:
@@ -84,6 +88,7 @@ class Session:
         watch_process()
         apply("signals", signals.watch_dropped_sigterm)
         signals.before_dying[:] = [lambda: self.monitor.leave_bye(encode({"signal": "SIGTERM"}))]
+        apply("switch_interval", punctual.install)
         self.sender.start()
 
     def announce(self, **keys: object) -> None:
@@ -99,12 +104,13 @@ class Session:
     def begin_trial(self, index: int) -> None:
         """The trial before ends once its device has finished its steps."""
         ended, timeline = self.sender, self.timeline
-        ended.tick, ended.heartbeat = lambda: None, self._plain_heartbeat
+        ended.tick, ended.heartbeat, ended.rest = lambda: None, self._plain_heartbeat, plain_rest
         following = self.sender = self._open(self._identity_of(index, {}), self._tick, self._heartbeat)
 
         def end() -> None:
             timeline.submit = partial(self._submit, following)
             ended.close({})
+            following.rest = self._rest
 
         timeline.hand_over(end)
         following.start()
@@ -218,7 +224,7 @@ class Session:
         for sender in self._senders:
             sender.abandon()
             sender.monitor.close()
-        self.sampler.workers.close()
+        self.stacks.workers.close()
 
     def _submit(self, sender: Sender, record: StepRecord) -> None:
         if self._idle_seconds and record.steps:  # the time between a notebook's cells is in no step
@@ -243,11 +249,6 @@ class Session:
         self._ticked_at = now
         try:
             self._leave_error(is_still=self._host_moved_at < now and not self._is_idle)
-            if not timeline.steps:
-                self.sampler.leave_out()
-            # A host that waits for its GPU does so in an innocent line.
-            is_cause = timeline.steps and not self._is_idle and timeline.is_device_idle()
-            self.sampler.sample(self.training_thread(), (timeline.phase or "other") if is_cause else None)
             if timeline.clock is HOST or now - self._host_moved_at > STILL_SECONDS:
                 timeline.collect(in_background=True)
                 self._progress = timeline.progress(self.open_waits())
@@ -267,6 +268,12 @@ class Session:
             else:
                 self.monitor.leave_bye(b"")
 
+    def _rest(self, seconds: float, sleep: Callable[[float], bool]) -> None:
+        try:
+            (self.sampler.run if self.is_active else plain_rest)(seconds, sleep)
+        except Exception as error:
+            self.fail(error)
+
     def _heartbeat(self) -> dict[str, object]:
         still, progress = time.monotonic() - self._moved_at, self._progress
         keys: dict[str, object] = {"phase": self.timeline.phase or "other", "still_seconds": still}
@@ -274,9 +281,9 @@ class Session:
             phase = progress.phase or "other"
             keys["device"] = {"phase": phase, "steps_behind": progress.steps_behind, "busy": progress.is_busy}
         keys["signal"] = "SIGTERM" if signals.is_in_grace() else None
-        keys["profile"] = self.sampler.profile()
+        keys["profile"] = self.stacks.profile()
         if keys["profile"]:  # a long record keeps only heartbeats that have one
-            keys["host"] = self._host.read(self.training_thread(), self.sampler.workers.pids)
+            keys["host"] = self._host.read(self.training_thread(), self.stacks.workers.pids)
         self._oom_kills.recent()
         is_still = still > STANDSTILL_SECONDS and not self._is_idle
         keys.update(self.position_keys(progress, MAX_CALLS if is_still else 0))
@@ -284,5 +291,5 @@ class Session:
             keys.update(more(progress))
         if is_still:
             is_busy = progress.is_busy if progress else self.timeline.clock is not HOST
-            keys.update(self.sampler.standstill(self.training_thread(), self.timeline.phase, is_busy))
+            keys.update(self.stacks.standstill(self.training_thread(), self.timeline.phase, is_busy))
         return {**keys, "phase": "idle"} if self._is_idle else keys

@@ -42,6 +42,7 @@ class Thresholds:
 
     input_share: float = scalar(0.2, share)
     optimizer_share: float = scalar(0.25, share)
+    idle_share: float = scalar(0.2, share)
     gc_share: float = scalar(0.1, share)
     untracked_share: float = scalar(0.4, share)
     checkpoint_share: float = scalar(0.15, share)

@@ -71,6 +71,7 @@ CAUSES: dict[Cause, Row] = {  # the most urgent first
         account="communication", hidden_by=("straggler",), explains_waits=True, dated_by="communication"
     ),
     "optimizer_bound": Row(dated_by="optimizer"),
+    "host_bound": Row(account="host_bound", hidden_by=("cpu_starved", "straggler")),
     "checkpoint_bound": Row(account="checkpoint"),
     "gc_pauses": Row(account="gc", dated_by="gc"),
     "untracked_time": Row(account="other", hidden_by=("straggler",), dated_by="other"),

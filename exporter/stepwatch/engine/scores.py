@@ -42,7 +42,9 @@ def rates_of(rank: Rank, slices: list[Slice], recent: StepTotals, now: float, wa
         return Rates()
     goodput = speed = None
     if rank.attempt.compute_seconds:
-        productive = max(0.0, recent.compute_seconds - recent.counts.get(NOT_LEARNING_SECONDS, 0.0))
+        productive = max(
+            0.0, recent.compute_seconds - recent.idle_seconds - recent.counts.get(NOT_LEARNING_SECONDS, 0.0)
+        )
         goodput = 0.0 if has_stopped else min(1.0, productive / _wall(rank, slices, recent, now))
     if "tokens" in rank.attempt.counts:
         speed = 0.0 if has_stopped or rank.stands_still else recent.counts.get("tokens", 0) / recent.seconds
@@ -88,6 +90,7 @@ def efficiency_of(recent: StepTotals) -> Efficiency:
     score = OptimizationEfficiency(
         compute_time=phases.get("forward", 0.0) + phases.get("backward", 0.0) + phases.get("optimizer", 0.0),
         communication_time=phases.get("communication", 0.0),
+        idle_time=recent.idle_seconds,
         memory_efficiency=1.0 if memory is None else memory,
         parameter_update_efficiency=1.0 if update is None else update,
     )

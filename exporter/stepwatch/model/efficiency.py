@@ -27,10 +27,12 @@ class OptimizationEfficiency:
     memory_efficiency: float = 1.0
     parameter_update_efficiency: float = 1.0
     measurements: int = 0
+    idle_time: float = 0.0  # the part of `compute_time` in which the GPU had nothing to do
 
     def __post_init__(self) -> None:
         self.compute_time = _extended(0.0, self.compute_time)
         self.communication_time = _extended(0.0, self.communication_time)
+        self.idle_time = min(self.compute_time, _extended(0.0, self.idle_time))
         self.memory_efficiency = _clamped(self.memory_efficiency)
         self.parameter_update_efficiency = _clamped(self.parameter_update_efficiency)
 
@@ -67,7 +69,7 @@ class OptimizationEfficiency:
     def get_compute_ratio(self) -> float:
         """1 until some time is recorded, as none has been lost to communication."""
         total = self.compute_time + self.communication_time
-        return self.compute_time / total if total else 1.0
+        return (self.compute_time - self.idle_time) / total if total else 1.0
 
     def get_communication_ratio(self) -> float:
         total = self.compute_time + self.communication_time
@@ -82,6 +84,7 @@ class OptimizationEfficiency:
             _extended(self.compute_time, other.compute_time),
             _extended(self.communication_time, other.communication_time),
         )
+        self.idle_time += other.idle_time
         if not other.measurements:
             return
         self.measurements, theirs = self.measurements + other.measurements, other.measurements

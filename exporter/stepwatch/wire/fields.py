@@ -14,6 +14,8 @@ class Field(NamedTuple):
     label: str = ""  # with one, a report's text and page show it too
 
 
+# By phase, the field for the part of it in which the GPU had nothing to do.
+IDLE = {phase: f"{phase}_idle" for phase in ("forward", "backward", "optimizer")}
 STEP = (
     Field(
         "tokens",
@@ -33,6 +35,7 @@ STEP = (
         "Steps whose update was not applied, as after an fp16 overflow.",
     ),
     Field("not_finite", "sum", "count"),  # steps with a loss that was NaN or infinite
+    *(Field(name, "sum", "seconds") for name in IDLE.values()),
 )
 
 # Of the last allocation that failed. The engine reads them from that record, and keeps them in no totals.

@@ -21,6 +21,7 @@ MAX_CALLS = 6  # of a group
 MAX_MEMBER_RANGES = 16
 MAX_LINKS = 32
 MAX_SAMPLES, MAX_SAMPLED_FRAMES = 12, 4  # of a profile, and of each of its stacks
+WORKER, SYNC = "worker", "sync"  # a sample's phase, in a loader's worker or in a call that waits for the GPU
 STANDSTILL_SECONDS = 1.5  # after which a heartbeat says where its rank stands, and the engine keeps that
 LEAST_HANG_SECONDS, USUAL_STEPS = 3.0, 3  # a standstill that is longer than both is booked as a hang
 GRACE_SECONDS = 600.0  # after a SIGTERM, in which a SIGKILL is put down to the scheduler

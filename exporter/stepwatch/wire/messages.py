@@ -182,7 +182,7 @@ class Worker(Struct):
 
 
 class Sample(Struct):
-    phase: Label  # or "worker"
+    phase: Label  # or WORKER or SYNC
     seconds: Seconds
     stack: Annotated[tuple[Frame, ...], Meta(min_length=1, max_length=limits.MAX_SAMPLED_FRAMES)]
 
@@ -193,6 +193,7 @@ class Profile(Struct):
     seconds: Seconds
     samples: Annotated[list[Sample], Meta(max_length=limits.MAX_SAMPLES)]
     worker_seconds: Seconds = 0.0  # of work, in all loader workers
+    debugging: Annotated[list[Label], Meta(max_length=8)] | None = None  # switches that slow every call
 
 
 Members = Annotated[tuple[tuple[Index, Size, Size], ...], Meta(max_length=limits.MAX_MEMBER_RANGES)]

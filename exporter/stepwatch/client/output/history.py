@@ -93,7 +93,8 @@ def _joined_profile(lines: list[Line]) -> Line:
     for sample in (sample for beat in beats for sample in beat["profile"]["samples"]):
         known = samples.setdefault(repr((sample["phase"], sample["stack"])), {**sample, "seconds": 0.0})
         known["seconds"] += sample["seconds"]
-    profile = {key: sum(beat["profile"][key] for beat in beats) for key in ("seconds", "worker_seconds")}
+    profile = beats[-1]["profile"]
+    profile |= {key: sum(beat["profile"][key] for beat in beats) for key in ("seconds", "worker_seconds")}
     profile["samples"] = sorted(samples.values(), key=lambda sample: -sample["seconds"])[:MAX_SAMPLES]
     time.sleep(0)
     return lines[-1]._replace(data=format.line(lines[-1].at, {**beats[-1], "profile": profile}))

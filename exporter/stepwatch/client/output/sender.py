@@ -38,6 +38,10 @@ MAX_BACKLOG = 16
 RECENT_SECONDS = 5.0  # older records would misrepresent the daemon's window, so they go as totals
 
 
+def plain_rest(seconds: float, sleep: Callable[[float], bool]) -> None:
+    sleep(seconds)
+
+
 class Sender:
     def __init__(
         self,
@@ -52,6 +56,7 @@ class Sender:
         self._transport = transport
         self.tick = tick
         self.heartbeat = heartbeat
+        self.rest: Callable[[float, Callable[[float], bool]], object] = plain_rest  # between ticks
         self._due_heartbeat: dict[str, object] | None = None
         self._recorder = recorder
         self.monitor = monitor
@@ -138,8 +143,7 @@ class Sender:
                         self._recorder.flush(at_once=True)
                     self._is_awaited = False
                 stay_unlisted()
-                # Each tick samples the stack, and an even pace would keep meeting one part of the step.
-                self._sleep(TICK_SECONDS * self._jitter.uniform(0.6, 1.2))
+                self.rest(TICK_SECONDS * self._jitter.uniform(0.6, 1.2), self._sleep)
             if self._recorder is not None:
                 self._gather(time.monotonic())
                 self._recorder.close(self._bye)
@@ -159,15 +163,16 @@ class Sender:
             self._transport.close(owner=True)
             self._wake_reader.close()
 
-    def _sleep(self, seconds: float) -> None:
+    def _sleep(self, seconds: float) -> bool:
         """Until the pipe is written to or closed. If the script has closed it, the end waits for a tick."""
         waking = select.poll()
         with contextlib.suppress(OSError):
             if self._wake_writer.is_open or self._bye is not None:
                 waking.register(self._wake_reader, select.POLLIN)
-        if waking.poll(seconds * 1000):
+        if is_woken := seconds >= 0.001 and waking.poll(int(seconds * 1000)):
             with contextlib.suppress(OSError):
                 os.read(self._wake_reader.fileno(), 64)
+        return not is_woken and self._bye is None
 
     def _exchange(self, bye: dict[str, object] | None = None) -> None:
         now = time.monotonic()

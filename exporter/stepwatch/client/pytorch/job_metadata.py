@@ -20,7 +20,7 @@ from stepwatch.client.pytorch.description.weights import stage_counts
 from stepwatch.client.pytorch.inventory import Inventory
 from stepwatch.client.pytorch.pipelines import Pipelines
 from stepwatch.client.pytorch.reporter import Reporter
-from stepwatch.client.pytorch.stored import has_type, plain, unobserved, weights_of
+from stepwatch.client.pytorch.stored import has_type, plain, stored, unobserved, weights_of
 from stepwatch.client.safety.faults import optional
 
 MOST_STEPS_BETWEEN_SURVEYS = 256
@@ -70,6 +70,7 @@ class JobMetadata:
             self.models["trained"] = weakref.ref(module, partial(self.models.pop, "trained"))
             self._autocast, self.needs_optimizer = _autocast_dtype(), True
             self._describe(module, None)
+            self._reporter.timeline.has_one_device = _is_on_one_gpu(module)
 
     def describe_optimizer(self, optimizer: Any) -> None:
         if (module := self.trained_model()) is not None:
@@ -115,6 +116,11 @@ class JobMetadata:
             subject = self.subject(module, optimizer)
             self.context_ranks = subject.size("context")
             self._place = {"coordinates": coordinates(subject), "stage": stage_counts(subject)}
+
+
+def _is_on_one_gpu(module: Any) -> bool:
+    gpus = {plain(weight).get_device() for weight in weights_of(module) if plain(weight).is_cuda}
+    return len(gpus) <= 1 and len(stored(module, "device_ids") or ()) <= 1  # as `DataParallel` has
 
 
 def _autocast_dtype() -> Any:

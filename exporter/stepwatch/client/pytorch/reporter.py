@@ -53,7 +53,7 @@ class Reporter:
                     self.session = self._connect_session(rank, size)
                     self.session.start()
                     with optional("the stacks of loader workers"):
-                        self.session.sampler.workers.listen()
+                        self.session.stacks.workers.listen()
                 else:
                     self._switch_off()
         return self.session
@@ -111,6 +111,7 @@ class Reporter:
         )
         session.heartbeat_keys, session.open_waits = self.heartbeat_keys, self.tracker.open_waits
         session.before_close, session.after_fault = self._before_close, self._switch_off
+        session.sampler.is_waiting, session.stacks.debugging = self.tracker.is_waiting, _debugging
         session.training_thread = lambda: self.tracker.thread
         session.position_keys, session.phase_of_error = self._position_keys, self._phase_of_error
         return session
@@ -161,6 +162,11 @@ class Reporter:
         elif self.is_active:
             self.tracker.thread = threading.get_ident()
             self.timeline.forget()
+
+
+def _debugging() -> list[str]:
+    is_blocking = os.environ.get("CUDA_LAUNCH_BLOCKING") == "1"
+    return ["anomaly_detection"] * torch.is_anomaly_enabled() + ["launch_blocking"] * is_blocking
 
 
 def _is_hooks_own(error: Exception) -> bool:

@@ -6,19 +6,18 @@ import itertools
 import threading
 import time
 from collections import defaultdict
+from collections.abc import Callable
 
 from stepwatch.client.safety.threads import our_threads
 from stepwatch.client.sampling.stacks import Stack, current_stacks, is_in_a_loop, stack_to_wire, trimmed
 from stepwatch.client.sampling.workers import LoaderWorkers
 from stepwatch.wire.frames import RUNTIME, origin_of
-from stepwatch.wire.limits import MAX_SAMPLED_FRAMES, MAX_SAMPLES
+from stepwatch.wire.limits import MAX_SAMPLED_FRAMES, MAX_SAMPLES, WORKER
 
 PROFILE_SECONDS = 1.9  # so every second heartbeat
-LONGEST_SAMPLE_SECONDS = 5.0  # a longer gap is more likely a suspended process than a held GIL
 _MEETING_PLACES = tuple(
     f"torch/distributed/{name}.py" for name in ("distributed_c10d", "utils", "_functional_collectives")
 )
-WORKER = "worker"  # in place of a phase
 
 
 class StackSampler:
@@ -26,22 +25,22 @@ class StackSampler:
 
     def __init__(self) -> None:
         self.workers = LoaderWorkers()
+        self.debugging: Callable[[], list[str]] = list  # the switches that are on now, and slow every call
+        self._debugging: set[str] = set()
         self._seconds: defaultdict[tuple[str, Stack], float] = defaultdict(float)
-        self._sampled_at = self._reported_at = self._counted_from = time.monotonic()
+        self._reported_at = self._counted_from = time.monotonic()
 
     def leave_out(self) -> None:
         """The time so far was set-up, which would dilute every function's share of training."""
-        self._sampled_at = self._counted_from = time.monotonic()
+        self._counted_from = time.monotonic()
 
-    def sample(self, thread: int | None, phase: str | None) -> None:
-        """With no phase, the time since the last sample is put down to no line."""
-        now = time.monotonic()
-        seconds, self._sampled_at = min(now - self._sampled_at, LONGEST_SAMPLE_SECONDS), now
-        if phase is not None and (stack := stack_of(thread, phase)):
-            if phase == "data":  # the loop that asks for a batch is not where the time goes
-                starts = [place for place, frame in enumerate(stack) if frame[0].endswith("dataloader.py")]
-                stack = stack[starts[0] :] if starts else stack
+    def add(self, phase: str, stack: Stack, seconds: float) -> None:
+        if phase == "data":  # the loop that asks for a batch is not where the time goes
+            starts = [place for place, frame in enumerate(stack) if frame[0].endswith("dataloader.py")]
+            stack = stack[starts[0] :] if starts else stack
+        if stack:
             self._seconds[phase, trimmed(stack, MAX_SAMPLED_FRAMES)] += seconds
+            self._debugging.update(self.debugging())
 
     def profile(self) -> dict[str, object] | None:
         """Call it once a second."""
@@ -61,7 +60,9 @@ class StackSampler:
             "seconds": round(now - max(self._reported_at, self._counted_from), 3),
             "worker_seconds": round(sum(seconds for _, seconds in in_workers), 3),
             "samples": samples,
+            **({"debugging": sorted(self._debugging)} if self._debugging else {}),
         }
+        self._debugging.clear()
         self._seconds.clear()
         self._reported_at = now
         return profile

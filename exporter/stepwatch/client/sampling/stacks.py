@@ -39,6 +39,16 @@ def current_stacks(threads: Iterable[int] = (), but: Container[int | None] = ())
         frames.clear()  # it holds this very frame, which would be a cycle
 
 
+def instruction_of(thread: int | None) -> object:
+    """Where its innermost frame is. That stays the same for as long as a call into C lasts."""
+    frames = _of_all_threads(_all_frames)
+    try:
+        frame = frames.get(thread)
+        return frame and (id(frame.f_code), frame.f_lasti)
+    finally:
+        frames.clear()
+
+
 def handled_error(thread: int | None) -> BaseException | None:
     """The one in whose `except`, `finally` or `__exit__` that thread is."""
     found = _of_all_threads(sys._current_exceptions).get(thread or 0)

@@ -45,6 +45,7 @@ class EventBuffer:
     __slots__ = (
         "clock",
         "end",
+        "idle",
         "is_detailed",
         "is_last",
         "pauses",
@@ -61,6 +62,7 @@ class EventBuffer:
         self.segments: list[Segment] = []
         self.pauses: list[Pause] = []
         self.spans: list[Span] = []
+        self.idle: list[tuple[int, float]] = []  # samples of an idle GPU: the segment, and the seconds
         self.readers: list[Callable[[StepRecord], None]] = []  # for values that the device has yet to write
         self.end: Mark | None = None  # it belongs to the next buffer, which starts there
         self.is_detailed = True  # whether its collectives and waits are timed

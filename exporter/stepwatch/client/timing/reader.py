@@ -17,8 +17,10 @@ from stepwatch.client.timing.event_buffer import (
     Span,
 )
 from stepwatch.client.timing.intervals import Interval, overlaps, union
+from stepwatch.wire.fields import IDLE
 
 MAX_OPEN_SPANS = 1024
+MOST_IDLE_LEFT_SECONDS = 0.5
 
 
 class BufferReader:
@@ -26,6 +28,8 @@ class BufferReader:
 
     def __init__(self) -> None:
         self.open_spans: list[Span] = []  # from earlier buffers, and still in flight
+        self.knows_idleness = False
+        self._idle_left = dict.fromkeys(IDLE, 0.0)  # a sample may stand for more time than its step had
         self._waiting_shares: dict[str | None, float] = {}  # by phase
         self._seconds_a_byte: dict[tuple[str, int | None], float] = {}
 
@@ -72,15 +76,31 @@ class BufferReader:
             end = max(now, since(buffer.end, origin))
         spent[phase] = spent.get(phase, 0.0) + end - now
         record.seconds += end
+        idle: dict[str | None, float] = {}
+        for segment, seconds in buffer.idle[:]:
+            idle[segments[segment][1]] = idle.get(segments[segment][1], 0.0) + seconds
         if buffer.pauses or buffer.spans or blocking:
             stalls = overlaps(union(pauses[STALL] + pauses[GRADIENTS]), union(in_flight))
             waits = pauses[WAIT] + [piece for _, piece in stalls]
-            self._carve(buffer, spent, [*times, end], pauses[COLLECTION], waits)
+            for name, seconds in self._carve(buffer, spent, [*times, end], pauses[COLLECTION], waits).items():
+                idle[name] = idle.get(name, 0.0) - seconds
         if 0 < (loss := spent.pop(AFTER_FORWARD, 0.0)) <= spent.get("forward", 0.0):
             spent["forward"] += loss
+            idle["forward"] = idle.get("forward", 0.0) + idle.get(AFTER_FORWARD, 0.0)
+        if self.knows_idleness:
+            self._count_idleness(record, spent, idle)
         for name, seconds in spent.items():
             if name is not None:
                 record.phases[name] = record.phases.get(name, 0.0) + max(0.0, seconds)
+
+    def _count_idleness(
+        self, record: StepRecord, spent: dict[str | None, float], idle: dict[str | None, float]
+    ) -> None:
+        for phase, field in IDLE.items():
+            left = self._idle_left[phase] + idle.get(phase, 0.0)
+            seconds = max(0.0, min(left, spent.get(phase, 0.0)))
+            record.counts[field] = record.counts.get(field, 0.0) + seconds
+            self._idle_left[phase] = max(-MOST_IDLE_LEFT_SECONDS, min(left - seconds, MOST_IDLE_LEFT_SECONDS))
 
     def _carve(
         self,
@@ -89,8 +109,8 @@ class BufferReader:
         times: list[float],
         collections: list[Interval],
         waits: list[Interval],
-    ) -> None:
-        """Moves pauses out of the phases that they fell in."""
+    ) -> dict[str | None, float]:
+        """Moves pauses out of the phases that they fell in. Returns the garbage collector's."""
         collecting = _by_phase(buffer, times, collections)
         if buffer.is_detailed:
             paused = _by_phase(buffer, times, collections + waits) if waits else collecting
@@ -107,6 +127,7 @@ class BufferReader:
                 if seconds > 0:
                     spent[phase] = max(0.0, spent[phase] - seconds)
                     spent[name] = spent.get(name, 0.0) + seconds
+        return collecting
 
     def _time_collectives(
         self, buffer: EventBuffer, spans: list[Span], in_flight: list[Interval], blocking: list[Interval]

@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Callable, Container
 
 from stepwatch.client.record import StepRecord
-from stepwatch.client.timing.clock import HOST, Clock, Mark
+from stepwatch.client.timing.clock import HOST, Clock, Mark, Result
 from stepwatch.client.timing.event_buffer import COLLECTION, OPAQUE_PHASES, EventBuffer, Segment
 from stepwatch.client.timing.garbage import CollectionTimer
 from stepwatch.client.timing.progress import DeviceProgress, device_progress
@@ -40,6 +40,7 @@ class Timeline:
         self.phase: str | None = None
         self.steps = 0
         self.times_phases = True
+        self.has_one_device = True  # or else one may be idle while another works
         self.on_detail: Callable[[bool], None] = lambda _: None  # when steps begin or cease to be detailed
         self.sees_waits = False  # so that a step with none has 0 of them, not an unknown amount
         self.garbage = CollectionTimer()
@@ -164,12 +165,20 @@ class Timeline:
                 device_progress, self.clock, buffers, self._reader.open_spans, open_waits
             )
 
-    def is_device_idle(self) -> bool:
-        """For the background thread. False where it may not ask."""
-        if self.clock is HOST:
-            return True
+    def ask(self, question: Callable[..., Result], *args: object) -> Result | None:
+        """Calls the clock's method from the background thread. None where it may not."""
         with self._reading:
-            return self.clock.may_read(True) and self.clock.relaxed(self.clock.is_idle)
+            return self.clock.relaxed(question, *args) if self.clock.may_read(True) else None
+
+    def sample_idleness(self, seconds: float) -> bool | None:
+        """Whether the device has nothing to do. If so it has reached the host's segment, which loses time."""
+        buffer, segment = self.buffer, len(self.buffer.segments) - 1
+        is_idle = self.ask(buffer.clock.is_idle)
+        if is_idle is not None and buffer.clock is not HOST and self.has_one_device:
+            self._reader.knows_idleness = True
+            if is_idle and segment >= 0:
+                buffer.idle.append((segment, seconds))
+        return is_idle
 
     def wait_for_reader(self) -> None:
         with self._reading:

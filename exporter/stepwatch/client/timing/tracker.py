@@ -377,6 +377,9 @@ class StepTracker:
         if wait := self._waits.pop(kind, None):
             self.timeline.pause(kind, *wait)
 
+    def is_waiting(self) -> bool:
+        return bool(self._waits)
+
     def open_waits(self) -> list[Mark]:
         """Where the waits for collectives began that the host is still in."""
         waits = [self._waits.get(kind) for kind in (WAIT, GRADIENTS)]

@@ -6,8 +6,9 @@ from dataclasses import replace
 from stepwatch.engine.diagnosis.facts import JobFacts, RankFacts
 from stepwatch.engine.diagnosis.finding import Finding, HotLine
 from stepwatch.engine.state.step_totals import BETWEEN_STEPS
-from stepwatch.engine.state.time_by_line import WORKER, Function, TimeByLine
+from stepwatch.engine.state.time_by_line import Function, TimeByLine
 from stepwatch.wire.frames import RUNTIME, origin_of
+from stepwatch.wire.limits import WORKER
 
 LEAST_SAMPLED_SECONDS = 0.6  # some three samples
 OF_THE_COST = 0.3  # that one function must account for
@@ -32,11 +33,11 @@ def with_hot_line(finding: Finding, facts: RankFacts, job: JobFacts) -> Finding:
             key: share - scale * usual.get(key, 0.0) for key, share in shares if key[0] not in BETWEEN_STEPS
         }
         least = OF_THE_COST * finding.cost
-    if (function := _greatest(lines, extra, least)) is None:
+    if (function := greatest(lines, extra, least)) is None:
         return finding
     if function[0] == "data" and lines.worker_seconds > lines.functions[function].seconds / 2:
         in_workers = lines.shares([WORKER])
-        if (function := _greatest(lines, in_workers, OF_THE_COST)) is None:
+        if (function := greatest(lines, in_workers, OF_THE_COST)) is None:
             return finding
         line = HotLine(in_workers[function], in_workers=True)
     elif origin_of(function[1]) == RUNTIME:
@@ -46,7 +47,7 @@ def with_hot_line(finding: Finding, facts: RankFacts, job: JobFacts) -> Finding:
     return replace(finding, hot_line=line, stack=lines.functions[function].stack)
 
 
-def _greatest(lines: TimeByLine, shares: Mapping[Function, float], least: float) -> Function | None:
+def greatest(lines: TimeByLine, shares: Mapping[Function, float], least: float) -> Function | None:
     function = max(shares, key=shares.__getitem__, default=None)
     if (
         function is None

@@ -7,6 +7,7 @@ import math
 from dataclasses import dataclass
 
 from stepwatch.engine.state.step_totals import BETWEEN_STEPS, StepTotals
+from stepwatch.wire.fields import IDLE
 from stepwatch.wire.limits import LEAST_HANG_SECONDS, STANDSTILL_SECONDS, USUAL_STEPS
 from stepwatch.wire.messages import Record
 
@@ -135,6 +136,9 @@ def _pardon(pauses: list[Pause]) -> list[Pause]:
 
 def take_out(record: Record, parts: dict[str, float]) -> None:
     record.seconds = max(0.0, record.seconds - sum(parts.values()))
+    for phase, field in IDLE.items():
+        if idle := getattr(record, field):
+            setattr(record, field, max(0.0, idle - parts.get(phase, 0.0)))
     if record.phases:
         record.phases = {name: max(0.0, each - parts.get(name, 0.0)) for name, each in record.phases.items()}
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from stepwatch.model.collectives import bus_factor
-from stepwatch.wire.fields import EFFICIENCY, MEMORY, OF_A_FAILURE, STEP
+from stepwatch.wire.fields import EFFICIENCY, IDLE, MEMORY, OF_A_FAILURE, STEP
 from stepwatch.wire.messages import Record
 
 _bus_factor = functools.lru_cache(maxsize=256)(bus_factor)
@@ -63,6 +63,14 @@ class StepTotals:
     @property
     def compute_seconds(self) -> float:
         return sum(self.phases.get(phase, 0.0) for phase in COMPUTE_PHASES)
+
+    def idle_in(self, phase: str) -> float:
+        return min(self.counts.get(IDLE[phase], 0.0), self.phases.get(phase, 0.0))
+
+    @property
+    def idle_seconds(self) -> float:
+        """The part of compute in which the GPU was seen to wait for the host."""
+        return sum(map(self.idle_in, IDLE))
 
     @property
     def has_graphs(self) -> bool:

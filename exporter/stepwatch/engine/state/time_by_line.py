@@ -4,9 +4,10 @@ import math
 from collections.abc import Container
 from dataclasses import dataclass
 
+from stepwatch.wire.limits import SYNC, WORKER
 from stepwatch.wire.messages import Profile, Stack, site_in
 
-WORKER = "worker"
+DEBUGGING = {"anomaly_detection", "launch_blocking"}
 MAX_FUNCTIONS = 16
 Function = tuple[str, str, str]  # the phase, the file and the name
 
@@ -24,11 +25,13 @@ class TimeByLine:
     def __init__(self) -> None:
         self.seconds = self.worker_seconds = 0.0
         self.functions: dict[Function, Spent] = {}
+        self.debugging: set[str] = set()
 
     def add(self, profile: Profile, memory: float) -> None:
         kept = math.exp(-profile.seconds / memory)
         self.seconds = self.seconds * kept + profile.seconds
         self.worker_seconds = self.worker_seconds * kept + profile.worker_seconds
+        self.debugging = DEBUGGING.intersection(profile.debugging or ())
         for spent in self.functions.values():
             spent.seconds, spent.lead = spent.seconds * kept, spent.lead * kept
         for sample in profile.samples:
@@ -46,10 +49,10 @@ class TimeByLine:
             )
 
     def shares(self, phases: Container[str] | None = None) -> dict[Function, float]:
-        """Of the rank's time, or for WORKER of the workers' work. By default in every phase but that one."""
+        """Of the rank's time, or for WORKER of the workers' work. By default without that and SYNC."""
         return {
             key: min(1.0, spent.seconds / whole)
             for key, spent in self.functions.items()
-            if (key[0] != WORKER if phases is None else key[0] in phases)
+            if (key[0] not in (WORKER, SYNC) if phases is None else key[0] in phases)
             and (whole := self.worker_seconds if key[0] == WORKER else self.seconds)
         }

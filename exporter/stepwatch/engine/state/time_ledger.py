@@ -246,6 +246,7 @@ class TimeLedger:
         sums = {"steps": attempt.steps, **{key: attempt.counts.get(key, 0.0) for key in TOKEN_COUNTS}}
         for phase, seconds in attempt.phases_with_other().items():
             _add(sums, account_of(phase), seconds)
+        _move(sums, PRODUCTIVE, "host_bound", attempt.idle_seconds)
         new = {key: max(0.0, total - books.booked.get(key, 0.0)) for key, total in sums.items()}
         for key, amount in new.items():
             _add(books.booked, key, amount)

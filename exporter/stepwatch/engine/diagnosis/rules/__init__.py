@@ -9,6 +9,7 @@ from stepwatch.engine.diagnosis.rules import (
     balance,
     gpus,
     host,
+    idle,
     learning,
     lost,
     memory,
@@ -52,4 +53,5 @@ RANK_RULES: dict[Cause, RankRule] = {
     "throttled": gpus.throttled,
     "slowdown": phases.slowdown,
     "cpu_starved": _alone(host.cpu_starved),
+    "host_bound": _alone(idle.host_bound),
 }
