@@ -2,6 +2,7 @@
 
 import hmac
 import math
+import weakref
 from collections.abc import Callable
 
 from msgspec import json, structs
@@ -39,7 +40,8 @@ class Conversation:
         self._splitter = LineSplitter()
         self._member: Member | None = None
         self._unsure_bye: Bye | None = None  # until the exit status follows, or the connection closes
-        self._ended: tuple[Rank, Ending | None] | None = None  # its process may yet die of something else
+        # Its process may yet die of something else. An open connection must not keep a forgotten rank.
+        self._ended: tuple[weakref.ref[Rank], Ending | None] | None = None
         self._is_closed = self._is_many_trials = False
         self._has_greeted = False  # with the last line
         self._wants_books = self._are_books_due = False
@@ -130,8 +132,14 @@ class Conversation:
         if isinstance(message, Hello):
             self._greet(message)
         elif member is None and self._ended and _is_from_outside(message):
-            rank, ending = self._ended
-            if isinstance(message, Bye) and ending and rank.own_ending is ending and not ending.has_error:
+            rank, ending = self._ended[0](), self._ended[1]
+            if (
+                isinstance(message, Bye)
+                and ending
+                and rank
+                and rank.own_ending is ending
+                and not ending.has_error
+            ):
                 self._registry.amend_ending(rank, message)
         elif self._token is not None and member is None:
             raise RefusedError("unauthorized", "this address needs a hello with the token")
@@ -217,7 +225,7 @@ class Conversation:
     def _leave(self, bye: Bye | None) -> None:
         if self._member and self._member.rank.peer is self._peer:
             self._registry.leave(self._member, bye)
-            self._ended = self._member.rank, self._member.rank.own_ending
+            self._ended = weakref.ref(self._member.rank), self._member.rank.own_ending
         self._member = self._unsure_bye = None
 
     def _note(self, refusal: RefusedError) -> None:
