@@ -28,13 +28,21 @@ MFU = _over_ranks("avg", "stepwatch_mfu_ratio")
 GOODPUT = _over_ranks("avg", "stepwatch_goodput_ratio")
 _ONE = f"group({series('stepwatch_rank_up', JOB)})"
 _RUNNING_HERE = f"on (instance) {series('stepwatch_rank_up', JOB)} == 1"
-_RANKS_A_TOKEN = f"(max({series('stepwatch_ranks_per_token', JOB)} and {_RUNNING_HERE}) or {_ONE})"
-# Later stages are fed activations, so they may count none of the tokens that they work on.
-_UNCOUNTED = (
-    f"(count({running('stepwatch_steps_total', JOB)} and on () {series('stepwatch_pipeline_stages', JOB)})"
-    f" / {_over_ranks('count', 'stepwatch_tokens_per_second')} > 1 or {_ONE})"
-)
-TOKENS = f"{_over_ranks('sum', 'stepwatch_tokens_per_second')} * {_UNCOUNTED} / {_RANKS_A_TOKEN}"
+
+
+def _ranks_sharing(unit: str) -> str:
+    return f"(max({series(f'stepwatch_ranks_per_{unit}', JOB)} and {_RUNNING_HERE}) or {_ONE})"
+
+
+def _speed(unit: str) -> str:
+    """Later stages are fed activations, so they may count none of what they work on."""
+    name, stages = f"stepwatch_{unit}s_per_second", series("stepwatch_pipeline_stages", JOB)
+    staged = f"count({running('stepwatch_steps_total', JOB)} and on () {stages})"
+    uncounted = f"({staged} / {_over_ranks('count', name)} > 1 or {_ONE})"
+    return f"{_over_ranks('sum', name)} * {uncounted} / {_ranks_sharing(unit)}"
+
+
+TOKENS, SAMPLES = _speed("token"), _speed("sample")
 
 
 def _headline() -> list[Panel]:
@@ -49,14 +57,20 @@ def _headline() -> list[Panel]:
             f"clamp_min(max({world_size} and {_RUNNING_HERE}) - {connected}, 0)",
             alarming=True,
         ),
-        figure("MFU", "Model FLOP over the GPUs' dense peak. Needs a known model and GPU.", RATIO, MFU),
+        figure(
+            "MFU",
+            "Model FLOP over the GPUs' dense peak. Where it is absent, `stepwatch status` says why.",
+            RATIO,
+            MFU,
+        ),
         figure("Goodput", "Forward, backward and optimizer time over wall time.", RATIO, GOODPUT),
         figure("Tokens a second", "Each token counts once, padding included.", "short", TOKENS),
+        figure("Samples a second", "Images, sequences or other rows of a batch.", "short", SAMPLES),
         figure(
             "Energy a token",
             "GPU energy for each token, over all the ranks that work on it.",
             "joule",
-            f"{_over_ranks('avg', 'stepwatch_energy_per_token_joules')} * {_RANKS_A_TOKEN}",
+            f"{_over_ranks('avg', 'stepwatch_energy_per_token_joules')} * {_ranks_sharing('token')}",
         ),
     ]
 
@@ -188,6 +202,7 @@ def _throughput() -> list[Panel]:
             "short",
             {"tokens": TOKENS},
         ),
+        _lines("Samples a second, all ranks", "Each sample counts once.", "short", {"samples": SAMPLES}),
         _lines(
             "Collective bus bandwidth",
             "By the nccl-tests convention: the mean of the ranks. Waiting for a late peer lowers it.",

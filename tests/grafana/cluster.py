@@ -43,7 +43,7 @@ STARVED = {"data": 0.12, "forward": 0.02, "backward": 0.06}
 def record(phases, peak=PEAK_BYTES):
     memory = {"allocated": 20e9, "peak_allocated": peak, "reserved": 1.2 * peak}
     gather = {"op": "all_gather", "count": 4, "bytes": 4e9, "seconds": 0.05, "group_size": 4}
-    return step(STEP_SECONDS, tokens=TOKENS, phases=phases, memory=memory, collectives=[gather])
+    return step(STEP_SECONDS, tokens=TOKENS, samples=2, phases=phases, memory=memory, collectives=[gather])
 
 
 class Node:

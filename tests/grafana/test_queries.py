@@ -204,6 +204,7 @@ def test_infiniband_joins_on_the_host_and_counts_it_once(view):
 def test_the_job_shows_what_its_ranks_sent(view):
     assert (view.last("job", "Ranks connected"), view.last("job", "Ranks missing")) == (4, 0)
     assert view.last("job", "Tokens a second, all ranks") == approx(4 * TOKENS / STEP_SECONDS, rel=0.15)
+    assert view.last("job", "Samples a second, all ranks") == approx(4 * 2 / STEP_SECONDS, rel=0.15)
     phases = view.last("job", "Step time by phase", "phase")
     assert (sum(phases.values()), phases["forward"]) == approx((STEP_SECONDS, 0.04))
     assert view.last("job", "Collective bus bandwidth", "op") == approx({"all_gather": 4e9 / 0.05 * 3 / 4})

@@ -81,11 +81,15 @@ def _description(job: JobView) -> dict[str, str | int | float | bool | None]:
 
 def _job_scores(ranks: list[document.Scores], spec: JobSpec) -> document.Scores:
     mfu = _mean(rank.mfu for rank in ranks)
-    tokens = _sum(rank.tokens_per_second for rank in ranks)
-    if tokens and spec.pipeline_parallel > 1:
-        # Later stages are fed activations, so they may count none of the tokens that they work on.
-        counting = sum(rank.tokens_per_second is not None for rank in ranks)
-        tokens *= max(counting, sum(rank.step_seconds is not None for rank in ranks)) / counting
+    stepping = sum(rank.step_seconds is not None for rank in ranks)
+
+    def counted_once(speeds: list[float | None], sharing: int) -> float | None:
+        if (total := _sum(speeds)) and spec.pipeline_parallel > 1:
+            # Later stages are fed activations, so they may count none of what they work on.
+            counting = len(speeds) - speeds.count(None)
+            total *= max(counting, stepping) / counting
+        return None if total is None else total / sharing
+
     joules = _mean(rank.joules_per_token for rank in ranks)
     return document.Scores(
         mfu=mfu,
@@ -93,7 +97,8 @@ def _job_scores(ranks: list[document.Scores], spec: JobSpec) -> document.Scores:
         goodput=_mean(rank.goodput for rank in ranks),
         efficiency=_mean(rank.efficiency for rank in ranks),
         step_seconds=_mean(rank.step_seconds for rank in ranks),
-        tokens_per_second=None if tokens is None else tokens / spec.model_parallel,
+        tokens_per_second=counted_once([rank.tokens_per_second for rank in ranks], spec.mesh.ranks_a_token),
+        samples_per_second=counted_once([r.samples_per_second for r in ranks], spec.mesh.ranks_a_sample),
         joules_per_token=None if joules is None else finite(joules * spec.model_parallel),
     )
 
@@ -148,6 +153,7 @@ def _rank(rank: RankView) -> document.Rank:
             efficiency=finite(rank.efficiency.overall),
             step_seconds=finite(rates.step_seconds),
             tokens_per_second=finite(rates.tokens_per_second),
+            samples_per_second=finite(rates.samples_per_second),
             joules_per_token=finite(rates.joules_per_token),
         ),
         phase_seconds={phase: seconds / steps for phase, seconds in phases.items()},

@@ -9,6 +9,7 @@ from stepwatch.model import OptimizationEfficiency
 
 ARRIVAL_JITTER_SECONDS = 0.25  # the client sends five times a second
 OVERDUE_SECONDS = 1.0
+_UNITS = ("tokens", "samples")
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,7 @@ class Rates:
     goodput: float | None = None
     mfu: float | None = None
     tokens_per_second: float | None = None
+    samples_per_second: float | None = None
     step_seconds: float | None = None
     joules_per_token: float | None = None
 
@@ -40,15 +42,18 @@ def rates_of(rank: Rank, slices: list[Slice], recent: StepTotals, now: float, wa
     has_stopped = not slices and rank.status == "running" and bool(rank.window.slices)
     if not recent.seconds and not has_stopped:
         return Rates()
-    goodput = speed = None
+    goodput = None
     if rank.attempt.compute_seconds:
         productive = max(
             0.0, recent.compute_seconds - recent.idle_seconds - recent.counts.get(NOT_LEARNING_SECONDS, 0.0)
         )
         goodput = 0.0 if has_stopped else min(1.0, productive / _wall(rank, slices, recent, now))
-    if "tokens" in rank.attempt.counts:
-        speed = 0.0 if has_stopped or rank.stands_still else recent.counts.get("tokens", 0) / recent.seconds
-    rates = _rates(rank, recent, goodput, speed, watts)
+    speeds = {
+        unit: 0.0 if has_stopped or rank.stands_still else recent.counts.get(unit, 0) / recent.seconds
+        for unit in _UNITS
+        if unit in rank.attempt.counts
+    }
+    rates = _rates(rank, recent, goodput, speeds, watts)
     rates = replace(rates, step_seconds=_step_seconds(recent.without(rank.unfinished)))
     return replace(rates, mfu=rates.mfu and 0.0) if rank.stands_still else rates
 
@@ -57,14 +62,14 @@ def run_rates(rank: Rank, steps: StepTotals, with_warm_up: bool) -> Rates:
     """`steps` is the sum of the run's steady steps, or of all if it has had no more than its warm-up."""
     if not steps.seconds:
         return Rates()
-    speed = steps.counts["tokens"] / steps.seconds if "tokens" in steps.counts else None
-    return _rates(rank, steps, rank.ledger.goodput(with_warm_up), speed, rank.ledger.mean_watts)
+    speeds = {unit: steps.counts[unit] / steps.seconds for unit in _UNITS if unit in steps.counts}
+    return _rates(rank, steps, rank.ledger.goodput(with_warm_up), speeds, rank.ledger.mean_watts)
 
 
 def _rates(
-    rank: Rank, steps: StepTotals, goodput: float | None, speed: float | None, watts: float | None
+    rank: Rank, steps: StepTotals, goodput: float | None, speeds: dict[str, float], watts: float | None
 ) -> Rates:
-    basis, mfu = rank.ledger.mfu_basis, None
+    basis, mfu, speed = rank.ledger.mfu_basis, None, speeds.get("tokens")
     is_fed = speed is not None or "positions" in rank.attempt.counts or "positions" in steps.counts
     if basis and is_fed and (flop := basis.flop_of(steps.counts)) is not None:
         mfu = flop / steps.seconds / basis.peak_flops if flop else 0.0
@@ -72,6 +77,7 @@ def _rates(
         goodput=goodput,
         mfu=mfu,
         tokens_per_second=speed,
+        samples_per_second=speeds.get("samples"),
         step_seconds=_step_seconds(steps),
         joules_per_token=watts / speed if watts and speed else None,
     )

@@ -64,6 +64,7 @@ class Scores(Struct, frozen=True, kw_only=True):
     efficiency: float | None
     step_seconds: float | None
     tokens_per_second: float | None
+    samples_per_second: float | None = None
     joules_per_token: float | None
 
 

@@ -82,6 +82,13 @@ def scores(job: Job) -> list[Score]:
             "This job has none: no step has reported tokens.",
         ),
         Score(
+            "samples a second",
+            words.number(known.samples_per_second),
+            "{} samples/s",
+            "The rows of the batches, such as images or sequences. Each counts once.",
+            "This job has none: no step has reported samples.",
+        ),
+        Score(
             "joules a token",
             words.number(known.joules_per_token),
             "{} J a token",

@@ -26,6 +26,9 @@ SCORES = Scope[RankView](
         ),
         Family("tokens_per_second", "Tokens a second, in the window.", lambda r: r.rates.tokens_per_second),
         Family(
+            "samples_per_second", "Samples a second, in the window.", lambda r: r.rates.samples_per_second
+        ),
+        Family(
             "energy_per_token_joules",
             "GPU energy for each token, in the window.",
             lambda r: r.rates.joules_per_token,

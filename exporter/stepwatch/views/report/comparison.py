@@ -52,6 +52,7 @@ _FIGURES: dict[str, tuple[str, Show, Callable[[Job], float | None]]] = {
     "goodput": ("goodput", words.score, lambda job: job.scores.goodput),
     "step_seconds": ("step", words.duration, lambda job: job.scores.step_seconds),
     "tokens_per_second": ("tokens a second", words.number, lambda job: job.scores.tokens_per_second),
+    "samples_per_second": ("samples a second", words.number, lambda job: job.scores.samples_per_second),
     "joules_per_token": ("joules a token", words.number, lambda job: job.scores.joules_per_token),
     "peak_allocated_bytes": (
         "actual peak",

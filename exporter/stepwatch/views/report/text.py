@@ -118,10 +118,13 @@ def _figures(job: Job) -> Iterator[str]:
     scores = job.scores
     phases = sorted(jobs.mean_phases(job).items(), key=lambda item: -item[1])[:MOST_LISTED]
     mfu = "MFU {} (cannot be right: check the job keys)" if scores.mfu_implausible else "MFU {}"
-    step, tokens = words.duration(scores.step_seconds), words.number(scores.tokens_per_second)
     rows = {
         "steps": jobs.steps_line(job),
-        "speed": words.known(("{} a step", step), ("{} tokens/s", tokens)),
+        "speed": words.known(
+            ("{} a step", words.duration(scores.step_seconds)),
+            ("{} tokens/s", words.number(scores.tokens_per_second)),
+            ("{} samples/s", words.number(scores.samples_per_second)),
+        ),
         "scores": words.known((mfu, words.score(scores.mfu)), ("goodput {}", words.score(scores.goodput))),
         "a step": jobs.phases_line(dict(phases)),
         "time lost": jobs.lost_line(job, MOST_LISTED),
