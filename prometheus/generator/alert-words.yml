@@ -23,8 +23,26 @@ stall:
     The job has just stopped. Run stepwatch status on that node for the line where the rank stands.
 not_learning:
   description: >-
-    The job runs, but its loss is NaN or infinite, or its updates are skipped. Stop it, and resume from an
-    earlier checkpoint.
+    The job runs, but its loss is NaN or infinite, its updates are skipped, or its learning rate is 0.
+    Stop it, and resume from an earlier checkpoint.
+no_gpu:
+  description: >-
+    The job has a GPU, but trains on the CPU. stepwatch status says why.
+wrong_gpu:
+  description: >-
+    Ranks share a GPU, or hold memory on each other's. Call torch.cuda.set_device(LOCAL_RANK) first.
+ranks_diverge:
+  description: >-
+    The ranks exchange no gradients, so each trains its own model. Stop the job, and check its use of DDP.
+duplicate_data:
+  description: >-
+    Ranks train on the same batches. Shard the data by rank.
+recompiling:
+  description: >-
+    torch.compile keeps compiling. stepwatch status gives the guard that fails.
+redundant_sync:
+  description: >-
+    Gradients are reduced for each micro-batch. Put forward and backward under no_sync() for all but the last.
 host_memory:
   description: >-
     Host memory or /dev/shm keeps filling

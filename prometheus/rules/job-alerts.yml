@@ -91,6 +91,18 @@ groups:
           runbook: docs/runbook.md#stepwatchstall
           runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchstall'
 
+      - alert: StepwatchNoGpu
+        expr: training_job_cause:stepwatch_finding:alerting{cause="no_gpu"}
+        for: 5m
+        keep_firing_for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: *ranks
+          description: >-
+            The job has a GPU, but trains on the CPU. stepwatch status says why.
+          runbook: docs/runbook.md#stepwatchnogpu
+          runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchnogpu'
+
       - alert: StepwatchNotLearning
         expr: training_job_cause:stepwatch_finding:alerting{cause="not_learning"}
         for: 1m
@@ -99,10 +111,46 @@ groups:
         annotations:
           summary: *ranks
           description: >-
-            The job runs, but its loss is NaN or infinite, or its updates are skipped. Stop it, and resume from an
-            earlier checkpoint.
+            The job runs, but its loss is NaN or infinite, its updates are skipped, or its learning rate is 0. Stop it,
+            and resume from an earlier checkpoint.
           runbook: docs/runbook.md#stepwatchnotlearning
           runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchnotlearning'
+
+      - alert: StepwatchRanksDiverge
+        expr: training_job_cause:stepwatch_finding:alerting{cause="ranks_diverge"}
+        for: 5m
+        keep_firing_for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: *ranks
+          description: >-
+            The ranks exchange no gradients, so each trains its own model. Stop the job, and check its use of DDP.
+          runbook: docs/runbook.md#stepwatchranksdiverge
+          runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchranksdiverge'
+
+      - alert: StepwatchDuplicateData
+        expr: training_job_cause:stepwatch_finding:alerting{cause="duplicate_data"}
+        for: 5m
+        keep_firing_for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: *ranks
+          description: >-
+            Ranks train on the same batches. Shard the data by rank.
+          runbook: docs/runbook.md#stepwatchduplicatedata
+          runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchduplicatedata'
+
+      - alert: StepwatchWrongGpu
+        expr: training_job_cause:stepwatch_finding:alerting{cause="wrong_gpu"}
+        for: 5m
+        keep_firing_for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: *ranks
+          description: >-
+            Ranks share a GPU, or hold memory on each other's. Call torch.cuda.set_device(LOCAL_RANK) first.
+          runbook: docs/runbook.md#stepwatchwronggpu
+          runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchwronggpu'
 
       - alert: StepwatchHostMemory
         expr: training_job_cause:stepwatch_finding:alerting{cause="host_memory"}
@@ -241,6 +289,30 @@ groups:
             Steps wait for data. Give the loader more workers, or move the data to faster storage.
           runbook: docs/runbook.md#stepwatchinputbound
           runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchinputbound'
+
+      - alert: StepwatchRecompiling
+        expr: training_job_cause:stepwatch_finding:alerting{cause="recompiling"}
+        for: 5m
+        keep_firing_for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: *ranks
+          description: >-
+            torch.compile keeps compiling. stepwatch status gives the guard that fails.
+          runbook: docs/runbook.md#stepwatchrecompiling
+          runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchrecompiling'
+
+      - alert: StepwatchRedundantSync
+        expr: training_job_cause:stepwatch_finding:alerting{cause="redundant_sync"}
+        for: 5m
+        keep_firing_for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: *ranks
+          description: >-
+            Gradients are reduced for each micro-batch. Put forward and backward under no_sync() for all but the last.
+          runbook: docs/runbook.md#stepwatchredundantsync
+          runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchredundantsync'
 
       - alert: StepwatchCommunicationBound
         expr: training_job_cause:stepwatch_finding:alerting{cause="communication_bound"}

@@ -8,6 +8,12 @@ tests:
       - {series: 'stepwatch_finding{training_job="j",rank="0",instance="a",cause="input_bound"}', values: 1x9 stale}
       - {series: 'stepwatch_finding{training_job="j",rank="0",instance="a",cause="communication_bound"}', values: 1x9 stale}
       - {series: 'stepwatch_finding{training_job="j",rank="0",instance="a",cause="host_bound"}', values: 1x9 stale}
+      - {series: 'stepwatch_finding{training_job="j",rank="0",instance="a",cause="no_gpu"}', values: 1x9 stale}
+      - {series: 'stepwatch_finding{training_job="j",rank="0",instance="a",cause="wrong_gpu"}', values: 1x9 stale}
+      - {series: 'stepwatch_finding{training_job="j",rank="0",instance="a",cause="recompiling"}', values: 1x9 stale}
+      - {series: 'stepwatch_finding{training_job="j",rank="0",instance="a",cause="redundant_sync"}', values: 1x9 stale}
+      - {series: 'stepwatch_finding{training_job="j",rank="0",instance="a",cause="ranks_diverge"}', values: 1x9 stale}
+      - {series: 'stepwatch_finding{training_job="j",rank="0",instance="a",cause="duplicate_data"}', values: 1x9 stale}
       - {series: 'stepwatch_finding{training_job="j",rank="0",instance="a",cause="optimizer_bound"}', values: 1x9 stale}
       - {series: 'stepwatch_finding{training_job="j",rank="0",instance="a",cause="checkpoint_bound"}', values: 1x9 stale}
       - {series: 'stepwatch_finding{training_job="j",rank="0",instance="a",cause="gc_pauses"}', values: 1x9 stale}
@@ -29,6 +35,12 @@ tests:
           - {labels: '{alertname="StepwatchInputBound",cause="input_bound",severity="warning"}', value: 1}
           - {labels: '{alertname="StepwatchCommunicationBound",cause="communication_bound",severity="warning"}', value: 1}
           - {labels: '{alertname="StepwatchHostBound",cause="host_bound",severity="warning"}', value: 1}
+          - {labels: '{alertname="StepwatchNoGpu",cause="no_gpu",severity="warning"}', value: 1}
+          - {labels: '{alertname="StepwatchWrongGpu",cause="wrong_gpu",severity="warning"}', value: 1}
+          - {labels: '{alertname="StepwatchRecompiling",cause="recompiling",severity="warning"}', value: 1}
+          - {labels: '{alertname="StepwatchRedundantSync",cause="redundant_sync",severity="warning"}', value: 1}
+          - {labels: '{alertname="StepwatchRanksDiverge",cause="ranks_diverge",severity="warning"}', value: 1}
+          - {labels: '{alertname="StepwatchDuplicateData",cause="duplicate_data",severity="warning"}', value: 1}
           - {labels: '{alertname="StepwatchOptimizerBound",cause="optimizer_bound",severity="warning"}', value: 1}
           - {labels: '{alertname="StepwatchCheckpointBound",cause="checkpoint_bound",severity="warning"}', value: 1}
           - {labels: '{alertname="StepwatchGcPauses",cause="gc_pauses",severity="warning"}', value: 1}
@@ -48,6 +60,12 @@ tests:
           - {labels: '{alertname="StepwatchInputBound",cause="input_bound",severity="warning"}', value: 1}
           - {labels: '{alertname="StepwatchCommunicationBound",cause="communication_bound",severity="warning"}', value: 1}
           - {labels: '{alertname="StepwatchHostBound",cause="host_bound",severity="warning"}', value: 1}
+          - {labels: '{alertname="StepwatchNoGpu",cause="no_gpu",severity="warning"}', value: 1}
+          - {labels: '{alertname="StepwatchWrongGpu",cause="wrong_gpu",severity="warning"}', value: 1}
+          - {labels: '{alertname="StepwatchRecompiling",cause="recompiling",severity="warning"}', value: 1}
+          - {labels: '{alertname="StepwatchRedundantSync",cause="redundant_sync",severity="warning"}', value: 1}
+          - {labels: '{alertname="StepwatchRanksDiverge",cause="ranks_diverge",severity="warning"}', value: 1}
+          - {labels: '{alertname="StepwatchDuplicateData",cause="duplicate_data",severity="warning"}', value: 1}
           - {labels: '{alertname="StepwatchOptimizerBound",cause="optimizer_bound",severity="warning"}', value: 1}
           - {labels: '{alertname="StepwatchCheckpointBound",cause="checkpoint_bound",severity="warning"}', value: 1}
           - {labels: '{alertname="StepwatchGcPauses",cause="gc_pauses",severity="warning"}', value: 1}
@@ -65,6 +83,12 @@ tests:
       - {alertname: StepwatchInputBound, eval_time: 16m}
       - {alertname: StepwatchCommunicationBound, eval_time: 16m}
       - {alertname: StepwatchHostBound, eval_time: 16m}
+      - {alertname: StepwatchNoGpu, eval_time: 16m}
+      - {alertname: StepwatchWrongGpu, eval_time: 16m}
+      - {alertname: StepwatchRecompiling, eval_time: 16m}
+      - {alertname: StepwatchRedundantSync, eval_time: 16m}
+      - {alertname: StepwatchRanksDiverge, eval_time: 16m}
+      - {alertname: StepwatchDuplicateData, eval_time: 16m}
       - {alertname: StepwatchOptimizerBound, eval_time: 16m}
       - {alertname: StepwatchCheckpointBound, eval_time: 16m}
       - {alertname: StepwatchGcPauses, eval_time: 16m}
@@ -158,8 +182,8 @@ tests:
               summary: >-
                 not_learning in job j on 1 of its ranks: rank 1 (b)
               description: >-
-                The job runs, but its loss is NaN or infinite, or its updates are skipped. Stop it, and resume from an
-                earlier checkpoint.
+                The job runs, but its loss is NaN or infinite, its updates are skipped, or its learning rate is 0.
+                Stop it, and resume from an earlier checkpoint.
               runbook: docs/runbook.md#stepwatchnotlearning
               runbook_url: /user/runbook.md#stepwatchnotlearning
 

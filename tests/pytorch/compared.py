@@ -109,8 +109,34 @@ def through_super():
     return Group(0, 1).all_gather_single(torch.ones(1), torch.ones(1))
 
 
+class Masked(nn.Sequential):
+    def forward(self, tokens, attention_mask):
+        return super().forward(tokens)
+
+
+def checked(device="cpu"):
+    """Long enough for each check, on batches that are views."""
+    model = Masked(*net()).to(device)
+    optimizer, losses = torch.optim.SGD(model.parameters()), []
+    for _ in range(14):
+        tokens = batch().to(device)[:, 1:]
+        losses.append(model(tokens, tokens).sum())
+        losses[-1].backward()
+        optimizer.step()
+    values = [loss.item().hex() for loss in losses if loss.is_cpu]
+    return values, torch.rand(1).item(), torch.cuda.is_initialized()
+
+
+def recompiled():
+    return trained(
+        lambda model: lambda x: compiled(model, dynamic=False)(x.repeat(1, len(graphs) + 1)),
+    )
+
+
 CPU = {
     "eager": trained,
+    "checked": checked,
+    "recompiled": recompiled,
     "compiled module": lambda: trained(lambda model: compiled(model, fullgraph=True)),
     "compiled function": lambda: trained(lambda model: compiled(lambda x: model(x) * 2, fullgraph=True)),
     "compiled in place": lambda: trained(lambda model: model.compile(backend=backend) or model),
@@ -228,6 +254,7 @@ def forked_collection():
 
 CUDA = {
     "one GPU": on_gpu,
+    "checked": lambda: checked("cuda"),
     "ddp": lambda: on_gpu(ddp),
     "ddp with a static graph": lambda: on_gpu(lambda model: ddp(model, static_graph=True)),
     "ddp with NCCL's timing": with_nccl_timing,

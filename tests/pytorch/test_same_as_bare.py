@@ -10,10 +10,13 @@ MOST_BACKWARDS = 24  # in any case
 RAISE_WHEN_BARE = {"a process group in Python"}
 
 
-def allow_for_the_loss(bare, watched):
-    """It is copied to one block of pinned memory. All other calls must be the same."""
+def allow_for_copies(name, bare, watched):
+    """The loss has one block of pinned memory, and masks and batches have others. No other call differs."""
     pinned, copies = (watched.pop(key) - bare.pop(key) for key in ("host_allocations", "copies"))
-    assert (pinned, copies) == (0, 0) or (pinned == 1 and 0 < copies <= MOST_BACKWARDS)
+    if name == "checked":
+        assert 1 < pinned < copies <= 14 + 11 + 3  # each loss, and the masks and batches that are looked at
+    else:
+        assert (pinned, copies) == (0, 0) or (pinned == 1 and 0 < copies <= MOST_BACKWARDS)
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
@@ -31,7 +34,7 @@ def test_each_case_gives_the_same_watched_as_bare(daemon, folder, device):
     assert "TRAINER_PYTHON" in os.environ or raised.keys() <= RAISE_WHEN_BARE  # older versions lack some
     for name, facts in bare.items():
         if "calls" in facts:
-            allow_for_the_loss(facts["calls"], watched[name]["calls"])
+            allow_for_copies(name, facts["calls"], watched[name]["calls"])
     differences = {
         (name, key): (value, watched[name].get(key))
         for name, facts in bare.items()

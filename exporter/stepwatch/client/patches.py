@@ -29,6 +29,7 @@ PATCHES = {
     "grad_scaler": "skipped updates",
     "loader": "data wait",
     "loader_workers": "the stacks of loader workers",
+    "checks": "the device, padding, precision and data of a step",
     "checkpoint": "checkpoint time",
     "inventory": "other models, and telling a server from a trainer",
     "memory": "the peak before a reset, and out-of-memory errors between phases",

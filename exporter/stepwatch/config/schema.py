@@ -43,6 +43,8 @@ class Thresholds:
     input_share: float = scalar(0.2, share)
     optimizer_share: float = scalar(0.25, share)
     idle_share: float = scalar(0.2, share)
+    recompile_share: float = scalar(0.1, share)
+    padding_share: float = scalar(0.5, share)
     gc_share: float = scalar(0.1, share)
     untracked_share: float = scalar(0.4, share)
     checkpoint_share: float = scalar(0.15, share)

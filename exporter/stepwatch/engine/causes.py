@@ -45,7 +45,11 @@ CAUSES: dict[Cause, Row] = {  # the most urgent first
         is_stop=True,
         becomes="hang",
     ),
+    "no_gpu": Row(),
     "not_learning": Row(alert=Alert(for_minutes=1), account="not_learning", dated_by="wasted"),
+    "ranks_diverge": Row(),
+    "duplicate_data": Row(),
+    "wrong_gpu": Row(),
     "host_memory": Row(),
     "memory_leak": Row(),
     "oom_risk": Row(dated_by="peak"),
@@ -67,11 +71,16 @@ CAUSES: dict[Cause, Row] = {  # the most urgent first
     ),
     "throttled": Row(dated_by="work"),
     "input_bound": Row(account="input", dated_by="data"),
+    "recompiling": Row(),
+    "redundant_sync": Row(explains_waits=True),
     "communication_bound": Row(
-        account="communication", hidden_by=("straggler",), explains_waits=True, dated_by="communication"
+        account="communication",
+        hidden_by=("straggler", "redundant_sync"),
+        explains_waits=True,
+        dated_by="communication",
     ),
     "optimizer_bound": Row(dated_by="optimizer"),
-    "host_bound": Row(account="host_bound", hidden_by=("cpu_starved", "straggler")),
+    "host_bound": Row(account="host_bound", hidden_by=("no_gpu", "cpu_starved", "straggler")),
     "checkpoint_bound": Row(account="checkpoint"),
     "gc_pauses": Row(account="gc", dated_by="gc"),
     "untracked_time": Row(account="other", hidden_by=("straggler",), dated_by="other"),
@@ -82,4 +91,9 @@ CAUSES: dict[Cause, Row] = {  # the most urgent first
     ),
     "fragmentation": Row(dated_by="unused"),
     "memory_over_prediction": Row(dated_by="peak"),
+    "padding": Row("info", None),
+    "slow_precision": Row("info", None),
+    "small_batch": Row(
+        "info", None, hidden_by=("no_gpu", "wrong_gpu", "cpu_starved", "straggler", "input_bound")
+    ),
 }

@@ -141,6 +141,8 @@ def _rank(rank: RankView) -> document.Rank:
         signal=rank.bye.signal or rank.bye.crash,
         device=rank.heartbeat.device if rank.status == "running" and not rank.is_silent else None,
         gpu=rank.gpu,
+        trains_on=(rank.setup.device in (None, "cuda") and rank.gpu_model) or rank.setup.device,
+        why_cpu=rank.setup.why_cpu,
         steps=rank.lifetime.steps,
         step_number=rank.step_number,
         redone_steps=totals.redone_steps if rank.step_number is not None else None,

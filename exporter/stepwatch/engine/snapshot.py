@@ -22,7 +22,7 @@ from stepwatch.jobspec import JobConfig
 from stepwatch.model.peak import Peak
 from stepwatch.status import document
 from stepwatch.wire.fields import Field
-from stepwatch.wire.messages import Bye, Heartbeat, Place
+from stepwatch.wire.messages import Bye, Heartbeat, Place, Setup
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,8 @@ class RankView:
     host: str | None
     pid: int | None
     coordinates: Place | None
+    gpu_model: str | None
+    setup: Setup
     pause: Pause | None
     bye: Bye
     phase: str | None
@@ -256,6 +258,8 @@ def _view_rank(
         host=rank.hello.host,
         pid=rank.hello.pid,
         coordinates=rank.hello.coordinates,
+        gpu_model=rank.hello.gpu_model,
+        setup=rank.setup,
         pause=rank.pause,
         bye=rank.bye,
         phase=rank.heartbeat.phase if is_running else rank.phase,

@@ -98,6 +98,23 @@ MULTIPROCESSORS = {
     "GB200": 152,
 }
 
+# TFLOP/s without tensor cores: two for each fp32 core and cycle, at the boost clock. Only estimates use them.
+PLAIN_FP32_TERA = {
+    **dict.fromkeys(("H100 80GB", "H200", "H800", "GH200 96GB", "GH200 144GB"), 67.0),
+    **dict.fromkeys(("H100 NVL", "H200 NVL"), 60.0),
+    **dict.fromkeys(("H100 PCIe", "H800 PCIe"), 51.0),
+    **dict.fromkeys(("A100 80GB", "A100 40GB", "A800 80GB", "A800 40GB"), 19.5),
+    **dict.fromkeys(("B200", "B300", "GB200", "GB300"), 75.0),
+    **dict.fromkeys(("L40", "L40S", "RTX 6000 Ada"), 91.0),
+    "A30": 10.3,
+    "A10": 31.2,
+    "A40": 37.4,
+    "L4": 30.3,
+    "RTX A5000": 27.8,
+    "RTX A6000": 38.7,
+    **{gpu.name: gpu.tera_32_bit for gpu in GPUS if not gpu.has_bf16 or gpu.name in ("RTX 3090", "RTX 4090")},
+}
+
 
 def find_gpu(name: str) -> Gpu | None:
     """By NVML's model name, or as people spell it."""

@@ -42,7 +42,8 @@ class Finding(Struct, frozen=True, kw_only=True):
     cause: str
     severity: str
     evidence: str
-    advice: str
+    advice: str  # its first sentence is the change to make
+    gain: float | None = None  # the share of the time that this would win, while it holds
     held_seconds: float
     seconds_left: float | None
     follows_another: bool
@@ -107,6 +108,8 @@ class Rank(Struct, frozen=True, kw_only=True):
     signal: str | None
     device: DeviceProgress | None  # how far its GPU has come, while its host stands still
     gpu: str | None
+    trains_on: str | None = None  # the card's name, or a type of device such as "cpu"
+    why_cpu: str | None = None
     steps: int
     step_number: int | None
     redone_steps: int | None = None  # that an earlier attempt had done already

@@ -1,5 +1,6 @@
 """What every view says about a job and its ranks, so that no two can disagree."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -8,7 +9,7 @@ from stepwatch.status.document import Job, Rank
 from stepwatch.views import words
 from stepwatch.wire.fields import PUBLISHED
 
-MAX_RANKS = 128
+MAX_RANKS, MAX_DEVICES = 128, 4
 LEAST_IDLE_SECONDS = 3.0  # a few heartbeats
 LEAST_SHARE = 0.001  # of the time, for a phase or a cause to be worth a mention
 # In the order of a step. A terminal gives each a letter as well as a colour, so that a bar reads in a log.
@@ -134,6 +135,21 @@ def size(job: Job) -> str:
     if job.world_size and job.world_size > len(job.ranks) > 0:
         return f"{len(job.ranks):,} of {job.world_size:,} ranks report here"
     return words.counted(len(job.ranks), "rank") if job.ranks else "no rank has connected"
+
+
+def devices(job: Job) -> str:
+    """What trained. Empty if no rank has said."""
+    kinds = Counter((rank.trains_on, rank.why_cpu) for rank in job.ranks if rank.trains_on)
+    return "; ".join(
+        _device(*kind) + f" ({words.counted(count, 'rank')})" * (len(kinds) > 1)
+        for kind, count in kinds.most_common(MAX_DEVICES)
+    )
+
+
+def _device(name: str, why_cpu: str | None) -> str:
+    if name != "cpu":
+        return name
+    return "CPU, no GPU was used" + (f": {words.WHY_CPU[why_cpu]}" if why_cpu in words.WHY_CPU else "")
 
 
 def on_one_host(job: Job) -> str:

@@ -102,6 +102,7 @@ def job_parts(
     keys = " ".join(f"{key}={value}" for key, value in jobs.description(job).items())
     lines = (
         (jobs.lifetime(job), "dim"),
+        (jobs.devices(job) and f"device: {jobs.devices(job)}", ""),
         (jobs.scores_line(job), "bold"),
         (jobs.IMPLAUSIBLE_MFU if job.scores.mfu_implausible else "", "yellow"),
         (phases and f"a step: {phases}", ""),

@@ -12,6 +12,14 @@ MAX_RUNS = 8
 ROUGH_SECONDS = 10  # a time that is known less well than this is shown rounded
 CODE = re.compile(r"`+([^`]+)`+")  # how advice, and many errors, mark a command
 _ROUND_SECONDS = (1, 2, 5, 10, 15, 30, *(60 * n for n in (1, 2, 5, 10, 15, 30, 60, 120, 180, 360, 720)))
+# By the reason for training on the CPU.
+WHY_CPU = {
+    "unused": "a GPU is there, but the model is not on it",
+    "unreachable": "the job has a GPU, but PyTorch cannot reach it",
+    "cpu_build": "the job has a GPU, but this PyTorch was built without CUDA",
+    "hidden": "CUDA_VISIBLE_DEVICES hides any GPU",
+    "absent": "PyTorch finds no GPU or driver",
+}
 Words = tuple[str, str]  # a finding's evidence and advice
 Span = tuple[float, float]  # from the usual or least figure to the present or greatest
 

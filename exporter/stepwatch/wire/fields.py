@@ -35,6 +35,10 @@ STEP = (
         "Steps whose update was not applied, as after an fp16 overflow.",
     ),
     Field("not_finite", "sum", "count"),  # steps with a loss that was NaN or infinite
+    Field("zero_rate", "sum", "count"),  # steps whose learning rate was 0
+    Field("recompiled", "sum", "count"),  # steps in which something was compiled again
+    # Of the few batches whose mask was read: all tokens, the real ones, and rows times the longest.
+    *(Field(name, "sum", "amount") for name in ("mask_tokens", "mask_real_tokens", "mask_longest_tokens")),
     *(Field(name, "sum", "seconds") for name in IDLE.values()),
 )
 

@@ -28,3 +28,5 @@ GRACE_SECONDS = 600.0  # after a SIGTERM, in which a SIGKILL is put down to the 
 REAPING_SECONDS = 2.0  # that a dead process may wait for its parent, before its status counts as unknown
 ENDED_BY_POOL = "Pool.terminate"  # the `signal` of a bye, when multiprocessing has ended its worker
 ENDED_BY_RAY = "ray.kill"  # the `signal` of a bye, when Ray has ended its worker on purpose
+MAX_BATCH_MARKS, MAX_OTHER_GPUS = 6, 8
+LOCAL_STEPS = 600  # that local SGD may take between two averages; DiLoCo takes 500

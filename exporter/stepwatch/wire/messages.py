@@ -104,6 +104,20 @@ class Trial(Struct, gc=False):
 class Setup(Struct, frozen=True, gc=False):
     """How the script has set itself up, beyond its job keys, for advice to follow from. None is unknown."""
 
+    device: Label | None = None  # PyTorch's name for its type
+    why_cpu: Label | None = None
+    visible_gpus: Count | None = None
+    other_gpus: Annotated[tuple[tuple[Label, Amount], ...], Meta(max_length=limits.MAX_OTHER_GPUS)] | None = (
+        None
+    )
+    plain_fp32: bool | None = None  # neither TF32 nor a 16-bit activation was seen
+    failed_guard: Label | None = None  # the last, of torch.compile's
+    gradient_bytes: Amount | None = None
+    exchanges: bool | None = None  # more than metrics, with other ranks
+    batch_marks: (
+        Annotated[tuple[tuple[Count, Count], ...], Meta(max_length=limits.MAX_BATCH_MARKS)] | None
+    ) = None
+
 
 class Hello(Struct, tag="hello"):
     v: int

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import torch
 import torch.distributed as dist
 
+from stepwatch.client.pytorch.checks.exchanges import Exchanges
 from stepwatch.client.pytorch.clock import clock_of
 from stepwatch.client.pytorch.cuda_rules import is_current_stream_captured
 from stepwatch.client.pytorch.kernels import Kernels
@@ -55,10 +56,12 @@ OPERATORS = {
 
 
 class Collectives:
-    def __init__(self, reporter: Reporter, kernels: Kernels, nccl_timing: NcclTiming) -> None:
+    def __init__(
+        self, reporter: Reporter, kernels: Kernels, nccl_timing: NcclTiming, exchanges: Exchanges
+    ) -> None:
         self.ending_at_wait: deque[Span] = deque(maxlen=256)  # on the host, with no future to tell
         self._reporter, self._tracker, self._kernels = reporter, reporter.tracker, kernels
-        self._nccl_timing = nccl_timing
+        self._nccl_timing, self._exchanges = nccl_timing, exchanges
         self._watched_task = -1
         self._backward: tuple[int | None, Site] = None, None
 
@@ -113,6 +116,7 @@ class Collectives:
             if is_from_signal(error):
                 raise
             name = ""
+        self._exchanges.note(op, size)
         span = Span(op, size, name, group.size(), HOST)
         if tensor.is_cuda:
             clock = span.clock = clock_of(tensor.get_device())

@@ -9,6 +9,7 @@ from types import ModuleType
 import torch
 
 from stepwatch.client.patches import apply_on_import
+from stepwatch.client.pytorch.checks.inspector import Inspector
 from stepwatch.client.pytorch.job_metadata import JobMetadata
 from stepwatch.client.pytorch.memory import MemoryWatcher
 from stepwatch.client.pytorch.model_calls import ModelCalls
@@ -27,10 +28,12 @@ class Hooks:
         self.metadata, self.memory = JobMetadata(reporter, frameworks), MemoryWatcher(reporter)
         self.pipelines = self.metadata.pipelines
         self.trials = Trials(reporter, self.metadata)
-        self.calls = ModelCalls(reporter, self.metadata, self.memory, self.trials)
-        self.updates = Updates(reporter, self.metadata, self.memory, self.trials)
+        self.inspector = Inspector(reporter, self.metadata)
+        self.calls = ModelCalls(reporter, self.metadata, self.memory, self.trials, self.inspector)
+        self.updates = Updates(reporter, self.metadata, self.memory, self.trials, self.inspector)
         self.trials.on_switch = [
-            each.begin_trial for each in (self.metadata, self.memory, self.calls, self.updates)
+            each.begin_trial
+            for each in (self.metadata, self.memory, self.calls, self.updates, self.inspector)
         ]
 
     def wrap(self, name: str, target: str, enter: Function, event_of: Function | None = None) -> None:

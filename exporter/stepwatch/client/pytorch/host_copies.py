@@ -31,6 +31,7 @@ class _PinnedBuffers:
         return copy.copy_(tensor, non_blocking=True)
 
 
+_is_transformed = torch._C._functorch.is_functorch_wrapped_tensor  # as under vmap
 _buffers = _PinnedBuffers()
 keep_in_forks(_buffers)
 
@@ -43,3 +44,17 @@ def copy_to_host(value: Any) -> Any:
         if value.is_cuda:
             return relaxed(value.get_device(), _buffers.copy, value.detach())
         return value.detach().to("cpu", copy=True)
+
+
+def copy_part_to_host(tensor: Any, most_bytes: int) -> Any:
+    """As much of its start as lies within that many bytes. Packing a view would allocate on the device."""
+    if type(tensor) is not torch.Tensor or tensor.layout is not torch.strided or tensor.is_nested:
+        return None
+    if not tensor.numel() or not (tensor.is_cpu or tensor.is_cuda) or _is_transformed(tensor):
+        return None
+    shape, strides = list(tensor.shape), tensor.stride()
+    while True:
+        extents = [(size - 1) * stride for size, stride in zip(shape, strides)]  # noqa: B905
+        if (span := 1 + sum(extents)) * tensor.element_size() <= most_bytes:
+            return copy_to_host(tensor.detach().as_strided((span,), (1,))).as_strided(shape, strides)
+        shape[extents.index(max(extents))] //= 2

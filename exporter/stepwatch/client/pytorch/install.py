@@ -37,7 +37,7 @@ _LOADERS = "torch.utils.data.dataloader"
 def install(job: Callable[[], str | None]) -> Callable[[], None]:
     """Returns the function that switches it all off again."""
     reporter = Reporter(job)
-    watch(reporter)
+    apply("checks", watch(reporter).inspector.install)
     return reporter.stop
 
 
@@ -91,6 +91,8 @@ def _watch_backward(hooks: Hooks) -> None:
         leave = hooks.calls.enter_backward()
         if tracker.is_in_backward and tracker.is_ours():  # a framework's backward may have begun the phase
             hooks.updates.losses.note_backward(args, kwargs)
+            if hooks.inspector.is_looking and args and args[0]:
+                hooks.inspector.backward(args[0][0])
         return leave
 
     event_of = hooks.updates.losses.event_of_backward
@@ -107,7 +109,7 @@ def _watch_workers(signal_handling: ModuleType) -> None:
 
 def _watch_collectives(hooks: Hooks) -> None:
     reporter, kernels = hooks.reporter, Kernels(hooks.reporter)
-    collectives = Collectives(reporter, kernels, NcclTiming(hooks.metadata))
+    collectives = Collectives(reporter, kernels, NcclTiming(hooks.metadata), hooks.inspector.exchanges)
     collectives.install()
     ShardingCalls(reporter, collectives).install(kernels)
     Waits(reporter, collectives).install(kernels)

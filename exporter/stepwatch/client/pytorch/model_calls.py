@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from stepwatch.client.pytorch.checks.inspector import Inspector
 from stepwatch.client.pytorch.clock import clock_in_use
 from stepwatch.client.pytorch.inputs import batch_of, has_input, keywords_of, main_input, positions_in
 from stepwatch.client.pytorch.job_metadata import JobMetadata
@@ -41,10 +42,16 @@ class ModelCalls:
     """Each `enter_` method is an `enter` for `patching.around`."""
 
     def __init__(
-        self, reporter: Reporter, metadata: JobMetadata, memory: MemoryWatcher, trials: Trials
+        self,
+        reporter: Reporter,
+        metadata: JobMetadata,
+        memory: MemoryWatcher,
+        trials: Trials,
+        inspector: Inspector,
     ) -> None:
         self._reporter, self._tracker, self._timeline = reporter, reporter.tracker, reporter.timeline
         self._metadata, self._memory, self._trials = metadata, memory, trials
+        self._inspector = inspector
         self._weights: dict[int, tuple[int, object]] = {}  # by id, as a module need not be hashable
 
     def begin_trial(self) -> None:
@@ -124,7 +131,12 @@ class ModelCalls:
     def watch_compilations(self, callback: types.ModuleType) -> None:
         """These run around a backward's lazy compilation too. Callbacks would not outlive `dynamo.reset`."""
         handler, tracker = callback.CompilationCallbackHandler, self._tracker
-        patch(self._reporter, handler, "run_start_callbacks", lambda *_: tracker.begin_compiling())
+
+        def begin(*_: object) -> None:
+            self._inspector.recompiles.before_compiling()
+            tracker.begin_compiling()
+
+        patch(self._reporter, handler, "run_start_callbacks", begin)
         patch(self._reporter, handler, "run_end_callbacks", lambda *_: tracker.end_compiling())
 
     def _watch_compiled(self, compiled: Any, is_export: bool) -> Function | None:
@@ -168,6 +180,8 @@ class ModelCalls:
             self._metadata.describe_model(module)
         if batch and positions is not None:
             self._note_packing(model, batch, positions, keywords.get("attention_mask"))
+        if self._inspector.is_looking:
+            self._inspector.forward(module, tensor, inputs)
         leave = tracker.forward(model, weights, trains, batch)
         if tracker.counter.shape is not self._metadata.shape:
             self._metadata.announce(tracker.counter.shape)

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from stepwatch.client.pytorch.checks.inspector import Inspector
 from stepwatch.client.pytorch.host_copies import copy_to_host
 from stepwatch.client.pytorch.job_metadata import JobMetadata
 from stepwatch.client.pytorch.losses import Losses
@@ -54,11 +55,16 @@ def _hook(name: str, function: Function) -> _Hook:
 
 class Updates:
     def __init__(
-        self, reporter: Reporter, metadata: JobMetadata, memory: MemoryWatcher, trials: Trials
+        self,
+        reporter: Reporter,
+        metadata: JobMetadata,
+        memory: MemoryWatcher,
+        trials: Trials,
+        inspector: Inspector,
     ) -> None:
         self._reporter, self._tracker, self._timeline = reporter, reporter.tracker, reporter.timeline
         self._metadata, self._memory, self._trials = metadata, memory, trials
-        self._repeats = reporter.repeats
+        self._repeats, self._inspector = reporter.repeats, inspector
         self.losses = Losses(self._tracker)
         self._optimizer_calls = 0
         self._stepped = metadata.inventory.optimizers.references  # in this trial
@@ -168,6 +174,7 @@ class Updates:
             metadata.announce(counter.shape)
         if self._timeline.clock is not HOST:
             self._memory.read()
+        self._inspector.end_step(counter.steps, optimizer)
         is_settled = counter.steps > STEPS_TO_FIND_NUMBER and self._reporter.repeats_steps
         self._repeats.consider(is_settled and bool(self.losses.is_finite) and not metadata.pipelines.stages)
 

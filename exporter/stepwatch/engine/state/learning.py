@@ -12,12 +12,13 @@ GOOD_STEP_WEIGHT = 4  # so an episode goes on while over four in five steps are 
 
 @dataclass
 class Episode:
-    """Steps of which nearly all had a loss that was not finite, or an update that was skipped."""
+    """Steps of which nearly all had a loss that was not finite, a skipped update, or a learning rate of 0."""
 
     first_step: int  # of the attempt
     steps: int = 0
     not_finite: int = 0
     skipped: int = 0
+    zero_rate: int = 0
     score: int = 0
     unbooked_seconds: float = 0.0
     is_proven: bool = False
@@ -36,7 +37,7 @@ class Learning:
     def add(self, record: Step, steps: int) -> float:
         """`steps` includes the record's. Returns the seconds of compute that are now known to be lost."""
         self.sees_loss |= record.not_finite is not None
-        wasted = min(record.steps, max(record.not_finite or 0, record.skipped or 0))
+        wasted = min(record.steps, max(record.not_finite or 0, record.skipped or 0, record.zero_rate or 0))
         if not record.steps or not (wasted or self.episode or self.is_wasted):
             return 0.0
         compute = sum((record.phases or {}).get(phase, 0.0) for phase in COMPUTE_PHASES)
@@ -54,6 +55,7 @@ class Learning:
         episode.steps += record.steps
         episode.not_finite += record.not_finite or 0
         episode.skipped += record.skipped or 0
+        episode.zero_rate += record.zero_rate or 0
         episode.score = min(WASTED_STEPS, episode.score + change)
         episode.unbooked_seconds += seconds
         is_applied = episode.not_finite - episode.skipped >= NOT_FINITE_STEPS

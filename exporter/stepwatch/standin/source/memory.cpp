@@ -63,7 +63,7 @@ cudaError_t copy(void* to, const void* from, size_t size, cudaMemcpyKind kind, v
   overdraft_due = false;
   double rate = kind == cudaMemcpyDeviceToDevice ? DEVICE_BYTES_PER_SECOND : PCIE_BYTES_PER_SECOND;
   double seconds = (COPY_SECONDS + size / rate) * PACE;
-  size_t moved = size <= SMALL_BYTES ? size : 0;
+  size_t moved = size <= (kind == cudaMemcpyDeviceToDevice ? SMALL_BYTES : BATCH_BYTES) ? size : 0;
   cudaError_t error;
   if (!moved) {
     error = enqueue(lock, handle, [seconds](double start) { return start + seconds; });

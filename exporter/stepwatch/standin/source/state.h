@@ -26,6 +26,7 @@ inline const bool OVERDRAFT = setting("STANDIN_OVERDRAFT", 0);
 
 constexpr double KERNEL_SECONDS = 5e-6;
 constexpr size_t SMALL_BYTES = 64 << 10;  // copies and messages up to this size move their real bytes
+constexpr size_t BATCH_BYTES = 1 << 20;   // and up to this size, those to and from the host
 
 // The clock is the same in every process of a machine, so ranks can compare times.
 inline double now() {

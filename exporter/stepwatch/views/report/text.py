@@ -103,6 +103,7 @@ def _name(run: Run) -> str:
 
 def _sweep(report: Report, sweep: list[Job]) -> Iterator[str]:
     shown = trials.worth_a_look(report, sweep, MOST_LISTED)
+    yield from _labelled("device", jobs.devices(sweep[0]))
     yield from _labelled("steps", trials.total(sweep))
     yield from (f"  {line}" for line in _trial_table(shown))
     if left_out := len(sweep) - len(shown):
@@ -119,6 +120,7 @@ def _figures(job: Job) -> Iterator[str]:
     phases = sorted(jobs.mean_phases(job).items(), key=lambda item: -item[1])[:MOST_LISTED]
     mfu = "MFU {} (cannot be right: check the job keys)" if scores.mfu_implausible else "MFU {}"
     rows = {
+        "device": jobs.devices(job),
         "steps": jobs.steps_line(job),
         "speed": words.known(
             ("{} a step", words.duration(scores.step_seconds)),

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from stepwatch.engine.state.step_totals import BETWEEN_STEPS
 from stepwatch.engine.state.window import MIN_KEPT, Slice, Window
+from stepwatch.wire.fields import IDLE
 
 ENOUGH_OF_WINDOW = 1 / 6
 ENOUGH_SLICES, ENOUGH_STEPS = 3, 10
@@ -50,6 +51,14 @@ class Steady:
         """Whether few slices tell as much as many do, as in a record's merged past."""
         least = (piece.steps >= ENOUGH_SLICES and piece.seconds >= MERGED_SECONDS for piece in self.slices)
         return len(self.slices) > 1 and all(least)
+
+    def count(self, name: str) -> float:
+        return sum([piece.counts.get(name, 0.0) for piece in self.slices])
+
+    def busy_share(self, phases: Iterable[str] = IDLE) -> float:
+        """Of the time, in which the device works on those phases."""
+        busy = [each.phases.get(phase, 0.0) - each.idle_in(phase) for phase in phases for each in self.slices]
+        return sum(busy) / self.seconds
 
     def time_of(self, attempt_seconds: float) -> float:
         """By the engine's clock."""

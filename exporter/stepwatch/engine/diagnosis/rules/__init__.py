@@ -7,6 +7,7 @@ from stepwatch.engine.diagnosis.facts import JobFacts, RankFacts
 from stepwatch.engine.diagnosis.finding import Finding
 from stepwatch.engine.diagnosis.rules import (
     balance,
+    devices,
     gpus,
     host,
     idle,
@@ -15,7 +16,9 @@ from stepwatch.engine.diagnosis.rules import (
     memory,
     peers,
     phases,
+    replicas,
     stalls,
+    waste,
 )
 
 JobRule = Callable[[JobFacts], Mapping[int, Finding]]  # by rank
@@ -34,13 +37,18 @@ JOB_RULES: dict[Cause, JobRule] = {
     "stage_imbalance": balance.stage_imbalance,
     "uneven_work": balance.uneven_work,
     "pipeline_bubble": balance.pipeline_bubble,
+    "redundant_sync": replicas.redundant_sync,
     "communication_bound": peers.communication_bound,
     "not_learning": learning.not_learning,
+    "ranks_diverge": replicas.ranks_diverge,
+    "duplicate_data": replicas.duplicate_data,
+    "wrong_gpu": devices.wrong_gpu,
     "host_memory": host.host_memory,
 }
 RANK_RULES: dict[Cause, RankRule] = {
     "out_of_memory": _alone(memory.out_of_memory),
     "gpu_fault": _alone(gpus.gpu_fault),
+    "no_gpu": _alone(devices.no_gpu),
     "input_bound": phases.input_bound,
     "gc_pauses": phases.gc_pauses,
     "optimizer_bound": _alone(phases.optimizer_bound),
@@ -54,4 +62,8 @@ RANK_RULES: dict[Cause, RankRule] = {
     "slowdown": phases.slowdown,
     "cpu_starved": _alone(host.cpu_starved),
     "host_bound": _alone(idle.host_bound),
+    "recompiling": _alone(waste.recompiling),
+    "padding": _alone(waste.padding),
+    "slow_precision": _alone(waste.slow_precision),
+    "small_batch": _alone(waste.small_batch),
 }

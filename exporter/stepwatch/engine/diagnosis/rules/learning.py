@@ -12,15 +12,18 @@ def not_learning(job: JobFacts) -> dict[int, Finding]:
     order = {n: (episode.first_step, not episode.not_finite) for n, episode in episodes.items()}
     first = min(episodes, key=lambda number: (order[number], number))
     episode, rank = episodes[first], job.ranks[first].rank
+    first_step = episode.first_step + max(0, (rank.step_number or 0) - rank.attempt.steps)
     figures = evidence(
         "not_learning",
-        step=episode.first_step + max(0, (rank.step_number or 0) - rank.attempt.steps),
+        step=first_step,
         steps=episode.steps,
         not_finite=episode.not_finite,
         skipped=episode.skipped,
         alike=[number for number in episodes if number != first and order[number] == order[first]],
         ranks=len(episodes),
     )
+    if episode.zero_rate > max(episode.not_finite, episode.skipped):
+        figures = evidence("zero_rate", step=first_step, steps=episode.zero_rate)
     step = rank.window.usual_step_seconds() or 0.0
     began_at = (rank.stepped_at or job.ranks[first].now) - step * (
         rank.attempt.steps - episode.first_step + 1
