@@ -31,6 +31,8 @@ COLORS = {
     "stage_imbalance": "light-red",
     "pipeline_bubble": "super-light-orange",
     "uneven_work": "dark-orange",
+    "host_bound": "dark-yellow",
+    "startup": "#c7c7c7",
     "gc": "#a0622d",
     "restart": "#e377c2",
     "not_learning": "#bcbd22",

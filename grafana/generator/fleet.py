@@ -89,6 +89,24 @@ def _open_findings() -> Panel:
     )
 
 
+def _changes() -> Panel:
+    gain = "max by (training_job, cause) (stepwatch_change_gain_ratio)"
+    won = f"topk(20, {gain} * on (training_job) group_left () {RANKS})"
+    return listing(
+        "What to change first",
+        "The 20 changes that would win the most GPUs' worth of time. docs/runbook.md has them by cause."
+        " What stops a job or makes its training wrong is under Open findings, and comes before these.",
+        [
+            JOB_NOW,
+            Label("Cause", "cause"),
+            Value("GPUs won", "short", won, width=100),
+            Value("Of the job's time", RATIO, f"{gain} and {won}", width=140),
+        ],
+        sort_by="GPUs won",
+        descending=True,
+    )
+
+
 def _worst_jobs(score: str, name: str) -> Panel:
     worst = f"bottomk(10, avg by (training_job) ({running(name)}))"
     return listing(
@@ -241,6 +259,7 @@ def build() -> model.Dashboard:
         [
             Line(3, _headline()),
             Line(9, [_open_findings(), *worst]),
+            Line(7, [_changes()]),
             "Where GPU-hours go",
             Line(8, _teams()),
             Line(8, _history()),

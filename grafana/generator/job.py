@@ -85,6 +85,25 @@ def _open_findings() -> Panel:
     )
 
 
+def _changes() -> Panel:
+    return listing(
+        "What to change first",
+        "What stops the job or makes its training wrong, and then what wins most time. A node's status page"
+        " has each change in words, and docs/runbook.md has them by cause. Each node ranks what it sees.",
+        [
+            Label("Cause", "cause"),
+            Value("Order", "none", f"min by (cause) ({series('stepwatch_change_priority', JOB)})", width=70),
+            Value(
+                "Would win",
+                RATIO,
+                f"max by (cause) ({series('stepwatch_change_gain_ratio', JOB)})",
+                width=100,
+            ),
+        ],
+        sort_by="Order",
+    )
+
+
 def _scores() -> list[Panel]:
     terms = ("overall", "compute", "memory", "parameter_update")
     return [
@@ -285,7 +304,8 @@ def build() -> model.Dashboard:
         [label_variable("training_job", "Job", "stepwatch_rank_up")],
         [
             Line(3, _headline()),
-            Line(8, [_open_findings(), *_scores()]),
+            Line(8, [_changes(), _open_findings()]),
+            Line(8, _scores()),
             "Time",
             Line(8, _time()),
             Line(12, _ranks()),

@@ -109,8 +109,8 @@ def test_steps_of_random_length_are_at_most_uneven_work(seed):
     "phases",
     [
         lambda _, number: {"forward": 200, "data": 40} if number == 1 else {},
-        lambda _, number: {"evaluation": 45} if number % 100 == 0 else {},
-        lambda rank, number: {"evaluation": 45} if number % 100 == 0 and rank == 0 else {},
+        lambda _, number: {"evaluation": 45} if number % 450 == 0 else {},
+        lambda rank, number: {"evaluation": 45} if number % 450 == 0 and rank == 0 else {},
         lambda rank, number: {"checkpoint": 20} if number % 600 == 0 and rank == 0 else {},
         lambda rank, number: {"data": 20} if (rank, number) == (1, 300) else {},
     ],

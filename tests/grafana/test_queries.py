@@ -131,6 +131,15 @@ def test_the_variables_list_jobs_and_nodes(view):
     assert set(view.series("node", "$instance")) == {view.a.instance, view.b.instance}
 
 
+def test_both_dashboards_say_what_to_change_first(view):
+    title, starved = "What to change first", {"training_job": "starved-4242"}
+    assert view.last("job", title, "cause", **starved) == {"input_bound": 1}
+    assert view.last("job", title, "cause", key="B", **starved) == {"input_bound": approx(0.6, abs=0.02)}
+    assert view.last("fleet", title, "training_job", "cause")["starved-4242 input_bound"] == approx(
+        1.2, abs=0.05
+    )
+
+
 def test_the_fleet_ranks_jobs_and_lists_findings(view):
     assert [view.last("fleet", title) for title in ("GPUs up", "GPUs down", "Running jobs")] == [9, 1, 3]
     assert view.last("fleet", "Lowest MFU", "training_job") == approx(

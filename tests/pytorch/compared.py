@@ -10,9 +10,11 @@ import gc
 import hashlib
 import inspect
 import io
+import itertools
 import json
 import multiprocessing
 import os
+import pickle
 import sys
 import tempfile
 import threading
@@ -26,6 +28,7 @@ from torch.distributed import fsdp
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.data import DataLoader
 
 from tests.support.toy_model import batch, loader, report
 
@@ -133,6 +136,24 @@ def recompiled():
     )
 
 
+def collected():
+    gc.collect()
+    cycle = []
+    cycle.append(cycle)
+    del cycle
+    return gc.collect(generation=2), pickle.loads(pickle.dumps(gc.collect)) is gc.collect
+
+
+def epochs(**options):
+    model, losses = nn.Linear(2, 1), []
+    optimizer, rows = torch.optim.SGD(model.parameters()), DataLoader(torch.randn(6, 2), 2, True, **options)
+    for row in itertools.chain(rows, rows, rows):
+        (loss := model(row).sum()).backward()
+        optimizer.step()
+        losses.append(loss.item().hex())
+    return losses
+
+
 CPU = {
     "eager": trained,
     "checked": checked,
@@ -150,6 +171,9 @@ CPU = {
         lambda model: compiled(plus_one(torch.compiler.disable(model)))
     ),
     "compiled signature": lambda: (str(inspect.signature(f := compiled(hooked))), f.__wrapped__ is hooked),
+    "compiled around a collection": lambda: trained(lambda m: compiled(lambda x: (gc.collect(), m(x))[1])),
+    "a collection": collected,
+    "epochs": lambda: (epochs(), epochs(num_workers=1), epochs(num_workers=1, persistent_workers=True)),
     "jit.trace": lambda: (
         torch.jit.trace(net().eval(), batch()).code,
         trained(lambda m: torch.jit.trace(m.eval(), batch())),
@@ -252,6 +276,20 @@ def forked_collection():
     child.join()
 
 
+def reload():
+    torch.save({"weight": torch.empty(2**16, device="cuda")}, file := io.BytesIO())
+    loaded = torch.load(io.BytesIO(file.getvalue()))
+    torch.utils.swap_tensors(loaded["weight"], torch.empty(4, device="cuda"))  # it refuses weak references
+    del loaded
+    torch.cuda.empty_cache()
+
+
+def evaluate():
+    model, inputs = layers(), torch.empty(64, 2048, device="cuda")
+    with torch.no_grad():
+        return [model(inputs) for _ in range(10)]
+
+
 CUDA = {
     "one GPU": on_gpu,
     "checked": lambda: checked("cuda"),
@@ -264,6 +302,8 @@ CUDA = {
     "loss scaling": lambda: on_gpu(scaled=True, fused=False),
     "compiled, with streams": lambda: on_gpu(lambda model: with_side_stream(fsdp2(model))),
     "collections": lambda: on_gpu(between=gc.collect),
+    "loading, and emptying the cache": lambda: on_gpu(between=reload),
+    "evaluation": lambda: (on_gpu(), evaluate())[0],
     "a forked collection": lambda: on_gpu(between=forked_collection),
     "a host that stands still": lambda: (
         on_gpu(between=lambda: threading.Event().wait(0.2)) or threading.Event().wait(2)

@@ -24,7 +24,7 @@ def state():
     from torch.distributed.elastic.multiprocessing.api import SubprocessContext
     from torch.utils.data import dataloader, _utils
     owners = (
-        sys, _signal, torch, torch._C, torch.autograd, torch.optim, torch.nn.Module, torch.amp.GradScaler,
+        gc, sys, _signal, torch, torch._C, torch.autograd, torch.optim, torch.nn.Module, torch.amp.GradScaler,
         torch.cuda.CUDAGraph, torch.cuda.Stream, torch.distributed, torch.distributed.ProcessGroup,
         torch.distributed.DeviceMesh, dataloader.DataLoader, _utils.signal_handling, SubprocessContext,
         torch._dynamo.eval_frame._TorchDynamoContext,
@@ -55,7 +55,7 @@ def test_a_switch_costs_only_its_own_figure_and_a_wrong_name_is_told(daemon):
 
 
 def test_one_that_cannot_be_applied_and_one_that_fails_later_leave_the_others(daemon):
-    before, after = "del torch.serialization.save", "stepwatch.client.pytorch.install.stored = None"
+    before, after = "del torch.serialization.save", "stepwatch.client.pytorch.loaders.stored = None"
     _, errors = finish(start_script(TRAIN.format(before=before, after=after), daemon.address))
     assert re.findall(r"the patch (\w+)", errors) == ["checkpoint", "loader"]
     assert daemon.wait_until("steps_total", 3).value("tokens_total") == 30

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from stepwatch.status.document import EndCause
+from stepwatch.status.document import Change, EndCause
 from stepwatch.views.report import comparison, text
 from tests.support.documents import UNMEASURED, finding, hostile_report, job, memory, rank, report
 from tests.support.reports import HOSTILE
@@ -12,7 +12,10 @@ CONTROLS = ("\x1b", "\x9b", "\u202e")
 
 
 def test_the_summary_gives_the_figures_and_the_finding():
-    shown = text.summary(report(job(), findings=[finding()]))
+    change = Change(
+        cause="straggler", ranks=[1], change="Run `it`.", comes_first=False, gain=0.06, gain_seconds=36
+    )
+    shown = text.summary(report(job(changes=[change]), findings=[finding()]))
     assert shown.splitlines()[0] == "stepwatch summary: llama completed in 10 min"
     for part in (
         "1 s a step, 8,192 tokens/s",
@@ -21,7 +24,7 @@ def test_the_summary_gives_the_figures_and_the_finding():
         "input 15%, communication 5%",
         "predicted peak 40.0 GB, actual peak 42.0 GB, capacity 80.0 GB",
         "straggler on rank 1, lasted 2 min",
-        "with 'py-spy dump'",
+        "change first 1. Run 'it'. Wins about 6% of the training time (36 s).\n  full report",
     ):
         assert part in shown
 

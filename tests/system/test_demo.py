@@ -88,8 +88,8 @@ def test_a_healthy_demo_raises_nothing_in_a_whole_window(start_demo):
 
     wait_for(a_window_has_passed, timeout=90)
     assert demo.ctrl_c() == (0, "")
-    assert "No findings on" in demo.shown
-    assert re.search(r"(?s)demo was terminated after.*goodput.*No findings\.", demo.shown)
+    assert re.search("No findings on|Nothing to change now, but .* start-up", demo.shown)
+    assert re.search(r"(?s)demo was terminated after.*goodput.*(No findings\.|No lasting fault)", demo.shown)
 
 
 @pytest.mark.parametrize(

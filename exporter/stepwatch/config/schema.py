@@ -48,6 +48,7 @@ class Thresholds:
     gc_share: float = scalar(0.1, share)
     untracked_share: float = scalar(0.4, share)
     checkpoint_share: float = scalar(0.15, share)
+    evaluation_share: float = scalar(0.2, share)
     communication_share: float = scalar(0.3, share)
     straggler: float = scalar(0.15, share)
     imbalance_share: float = scalar(0.1, share)

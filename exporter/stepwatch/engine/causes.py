@@ -25,6 +25,9 @@ class Row(NamedTuple):
     is_stop: bool = False  # the job stands still, until it goes on or ends
     becomes: Cause | None = None  # once that shows, the two are told as that one alone
     dated_by: str | None = None  # the figure of a step that rises when it begins, from `diagnosis/dating.py`
+    comes_first: bool = False  # before any gain, as it will stop the job or makes its training wrong
+    advised_by: tuple[Cause, ...] = ()  # where the job has one of these, that one says what to change
+    is_between_steps: bool = False  # so its gain is a share of all the time, and not of the steps'
 
     @property
     def is_urgent(self) -> bool:
@@ -37,22 +40,25 @@ _DEATHS = ("out_of_memory", "gpu_fault")
 CAUSES: dict[Cause, Row] = {  # the most urgent first
     "out_of_memory": Row("critical", Alert(0, 0)),
     "gpu_fault": Row("critical", Alert(0, 0, severity="warning")),  # its node's alert is critical
-    "rank_lost": Row("critical", Alert(1, 0, muted_by=_DEATHS)),
+    "rank_lost": Row("critical", Alert(1, 0, muted_by=_DEATHS), advised_by=(*_DEATHS, "hang")),
     "hang": Row("critical", Alert(1, 0, muted_by=("gpu_fault", "rank_lost")), account="hang", is_stop=True),
     "stall": Row(
         alert=Alert(0, 0, muted_by=(*_DEATHS, "rank_lost", "hang")),
         hidden_while=("hang",),
         is_stop=True,
         becomes="hang",
+        advised_by=("hang",),
     ),
-    "no_gpu": Row(),
-    "not_learning": Row(alert=Alert(for_minutes=1), account="not_learning", dated_by="wasted"),
-    "ranks_diverge": Row(),
-    "duplicate_data": Row(),
+    "no_gpu": Row(comes_first=True),
+    "not_learning": Row(
+        alert=Alert(for_minutes=1), account="not_learning", dated_by="wasted", comes_first=True
+    ),
+    "ranks_diverge": Row(comes_first=True),
+    "duplicate_data": Row(comes_first=True),
     "wrong_gpu": Row(),
-    "host_memory": Row(),
-    "memory_leak": Row(),
-    "oom_risk": Row(dated_by="peak"),
+    "host_memory": Row(comes_first=True),
+    "memory_leak": Row(comes_first=True),
+    "oom_risk": Row(dated_by="peak", advised_by=("out_of_memory", "memory_leak")),
     "cpu_starved": Row(dated_by="work"),
     "straggler": Row(account="straggler", explains_waits=True, dated_by="work"),
     "stage_imbalance": Row(account="stage_imbalance", explains_waits=True, dated_by="work"),
@@ -71,7 +77,7 @@ CAUSES: dict[Cause, Row] = {  # the most urgent first
     ),
     "throttled": Row(dated_by="work"),
     "input_bound": Row(account="input", dated_by="data"),
-    "recompiling": Row(),
+    "recompiling": Row(is_between_steps=True),
     "redundant_sync": Row(explains_waits=True),
     "communication_bound": Row(
         account="communication",
@@ -81,7 +87,7 @@ CAUSES: dict[Cause, Row] = {  # the most urgent first
     ),
     "optimizer_bound": Row(dated_by="optimizer"),
     "host_bound": Row(account="host_bound", hidden_by=("no_gpu", "cpu_starved", "straggler")),
-    "checkpoint_bound": Row(account="checkpoint"),
+    "checkpoint_bound": Row(account="checkpoint", is_between_steps=True),
     "gc_pauses": Row(account="gc", dated_by="gc"),
     "untracked_time": Row(account="other", hidden_by=("straggler",), dated_by="other"),
     "slowdown": Row(
@@ -90,10 +96,14 @@ CAUSES: dict[Cause, Row] = {  # the most urgent first
         dated_by="step",
     ),
     "fragmentation": Row(dated_by="unused"),
-    "memory_over_prediction": Row(dated_by="peak"),
+    "memory_over_prediction": Row(dated_by="peak", advised_by=("out_of_memory", "memory_leak")),
+    "evaluation_bound": Row("info", None, account="evaluation", is_between_steps=True),
     "padding": Row("info", None),
     "slow_precision": Row("info", None),
     "small_batch": Row(
-        "info", None, hidden_by=("no_gpu", "wrong_gpu", "cpu_starved", "straggler", "input_bound")
+        "info",
+        None,
+        hidden_by=("no_gpu", "wrong_gpu", "cpu_starved", "straggler", "input_bound"),
+        advised_by=("out_of_memory", "memory_leak"),
     ),
 }

@@ -15,7 +15,7 @@ from stepwatch.engine.state.rank import Peer, Rank
 from stepwatch.engine.state.registry import Member, Registry
 from stepwatch.engine.state.trials import REST, split_name
 from stepwatch.wire.lines import LineSplitter
-from stepwatch.wire.messages import Bye, Device, Heartbeat, Hello, Message, RefusedError, Step, decode
+from stepwatch.wire.messages import Bye, Device, Frame, Heartbeat, Hello, Message, RefusedError, Step, decode
 
 FATAL_REASONS = frozenset({"unauthorized", "superseded", "too_many_jobs", "too_many_ranks"})
 
@@ -127,7 +127,7 @@ class Conversation:
 
     def _apply(self, message: Message, now: float, timestamp: float) -> None:
         member = self._member
-        if not self._registry.config.show_stacks and isinstance(message, Heartbeat | Bye):
+        if not self._registry.config.show_stacks and isinstance(message, Hello | Heartbeat | Bye):
             _forget_places(message)
         if isinstance(message, Hello):
             self._greet(message)
@@ -239,7 +239,12 @@ def _is_from_outside(message: Message) -> bool:
     return isinstance(message, Bye) or (isinstance(message, Heartbeat) and bool(message.last))
 
 
-def _forget_places(message: Heartbeat | Bye) -> None:
+def _forget_places(message: Hello | Heartbeat | Bye) -> None:
+    if isinstance(message, Hello):
+        if setup := message.setup:
+            places = (key for key, value in structs.asdict(setup).items() if isinstance(value, Frame))
+            message.setup = structs.replace(setup, **dict.fromkeys(places))
+        return
     message.stack = None
     for group in message.groups or ():
         group.calls = group.calls and [structs.replace(call, site=None) for call in group.calls]

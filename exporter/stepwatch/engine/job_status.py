@@ -55,6 +55,7 @@ def summary_of(job: JobView) -> Summary:
     return Summary(
         structs.replace(whole, ranks=sorted(kept, key=lambda rank: rank.rank)),
         tuple((rank, finding) for rank, finding in job.findings if rank in numbers or finding.stacks),
+        job.changes,
     )
 
 

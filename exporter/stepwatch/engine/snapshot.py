@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from stepwatch.config import Config
 from stepwatch.devices.reading import DeviceSnapshot, GpuIdentity, GpuReading
@@ -10,6 +11,7 @@ from stepwatch.engine.diagnosis.diagnoser import Diagnoser, RankDiagnosis
 from stepwatch.engine.diagnosis.finding import Finding
 from stepwatch.engine.diagnosis.partial import RankPart
 from stepwatch.engine.ending import Verdict
+from stepwatch.engine.priorities import Change, changes_of
 from stepwatch.engine.scores import Efficiency, Rates, bus_bandwidths, efficiency_of, rates_of, run_rates
 from stepwatch.engine.state.job import Expectation, Job
 from stepwatch.engine.state.owner import Owner
@@ -82,6 +84,7 @@ class JobView:
     ended: float | None
     duration_seconds: float | None
     verdict: Verdict | None  # once it has ended
+    run_seconds: Mapping[int, float]  # of training by rank, if it covers the run
 
     @property
     def world_size(self) -> int | None:
@@ -96,6 +99,11 @@ class JobView:
         ]
         return [*shown, *self.past_findings]
 
+    @cached_property
+    def changes(self) -> tuple[Change, ...]:
+        has_stopped = self.verdict is not None and self.verdict.outcome != "completed"
+        return changes_of(self.findings, self.run_seconds if self.covers_run else None, has_stopped)
+
 
 @dataclass(frozen=True)
 class Summary:
@@ -103,6 +111,7 @@ class Summary:
 
     job: document.Job
     findings: tuple[tuple[int, Finding], ...]  # each with its rank
+    changes: tuple[Change, ...]
 
 
 @dataclass(frozen=True)
@@ -174,6 +183,9 @@ def view_job(
         config=job.config,
         shown_ranks=tuple(shown),
         covers_run=has_ended or whole_run,
+        run_seconds={
+            n: rank.ledger.training_seconds() for n, rank in job.ranks.items() if has_ended or whole_run
+        },
         past_findings=tuple(past),
         started=start.timestamp if start else None,
         ended=last.changed_timestamp if last else None,

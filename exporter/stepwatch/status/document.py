@@ -56,6 +56,15 @@ class Finding(Struct, frozen=True, kw_only=True):
     stacks: list[StackGroup]  # of a stuck job, on the first of its findings. The culprit's come first.
 
 
+class Change(Struct, frozen=True, kw_only=True):
+    cause: str
+    ranks: list[int]
+    change: str
+    comes_first: bool  # the job has stopped or will, or its training is wrong
+    gain: float | None  # the share of the training time that it would win, over what `scores_cover` says
+    gain_seconds: float | None  # for a whole run
+
+
 class Scores(Struct, frozen=True, kw_only=True):
     """Over what the job's `scores_cover` says."""
 
@@ -139,6 +148,7 @@ class Job(Struct, frozen=True, kw_only=True):
     time: Time
     prediction: Prediction
     ranks: list[Rank]
+    changes: list[Change] = []  # what to change first, at most three
 
 
 class Gpu(Struct, frozen=True, kw_only=True):

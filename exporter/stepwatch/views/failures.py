@@ -6,6 +6,7 @@ from stepwatch.status.document import EndCause, Job, Rank
 from stepwatch.status.report import Report
 from stepwatch.views import words
 from stepwatch.views.jobs import has_failed
+from stepwatch.views.stacks import where
 from stepwatch.wire.messages import Bye
 
 if TYPE_CHECKING:  # `stepwatch status` does without the engine
@@ -51,7 +52,9 @@ def advice(ending: "Ending") -> str:
         return "A full /dev/shm causes that: make it larger, or use fewer loader workers."
     if bye.crash and not bye.stack:
         return "Read the end of its log. With PYTHONFAULTHANDLER=1, Python prints the line of a crash there."
-    return "Start at that line, and read the end of its log." if bye.stack else "Read the end of its log."
+    return (
+        f"Start with the error{where(bye.stack or ())[1:]}. " * bool(bye.stack) + "Read the end of its log."
+    )
 
 
 def _of_rank(rank: Rank | EndCause) -> str:

@@ -34,6 +34,8 @@ _OFF = {
     **dict.fromkeys(("sequence_parallel", "lora_rank", "lora_dropout", "upcast_unquantized"), 0),
 }
 _OF_TRANSFORMERS = {"attention": "sdpa", "loss": "standard", "objective": "sft"}
+LARGE_STARTUP = 0.02
+WHY_NO_STARTUP = "goodput leaves start-up out, as it is paid once however long the run"
 IMPLAUSIBLE_MFU = "An MFU above 100% cannot be right: check the tokens, flop_per_token and peak_flops."
 WHY_COSTS_DIFFER = (
     "A finding gives its cost in the steady steps while it held. Time lost is a share of all ranks' time "
@@ -266,6 +268,12 @@ def lost_shares(job: Job) -> list[tuple[str, float, float]]:
 
 def lost_line(job: Job, most: int | None = None) -> str:
     return ", ".join(f"{cause} {words.percent(share)}" for cause, _, share in lost_shares(job)[:most])
+
+
+def startup_note(job: Job) -> str:
+    """Where goodput and the time lost would seem to disagree."""
+    is_large = any(cause == "startup" and share >= LARGE_STARTUP for cause, _, share in lost_shares(job))
+    return WHY_NO_STARTUP if is_large and job.scores.goodput is not None else ""
 
 
 def most_memory(job: Job, key: str) -> float | None:

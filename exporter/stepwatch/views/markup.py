@@ -12,7 +12,7 @@ from markupsafe import Markup
 
 from stepwatch.parsing.errors import printable
 from stepwatch.status.document import Job
-from stepwatch.views import failures, findings, jobs, words
+from stepwatch.views import changes, failures, findings, jobs, words
 
 OWN_PHASE_COLOURS = 4
 
@@ -100,5 +100,7 @@ def templates(**names: object) -> jinja2.Environment:
         auto_reload=False,
     )
     helpers = {helper.__name__: helper for helper in (stack, phase_colours, memory_rows, anchor, prose)}
-    environment.globals.update(helpers, failures=failures, findings=findings, jobs=jobs, words=words, **names)
+    environment.globals.update(
+        helpers, changes=changes, failures=failures, findings=findings, jobs=jobs, words=words, **names
+    )
     return environment

@@ -2,24 +2,28 @@
 
 import math
 
+from msgspec import structs
+
 from stepwatch.devices.faults import faults_of
 from stepwatch.devices.reading import DeviceSnapshot, GpuReading
 from stepwatch.engine.causes import CAUSES
 from stepwatch.engine.diagnosis.finding import Finding
 from stepwatch.engine.job_status import finite, job_status
+from stepwatch.engine.priorities import Change
 from stepwatch.engine.snapshot import Snapshot
 from stepwatch.status import document
 from stepwatch.version import __version__
 from stepwatch.views.causes import told
+from stepwatch.views.changes import first_sentence
 from stepwatch.views.node_health import node_health
 
 
 def status_of(snapshot: Snapshot) -> document.Status:
-    jobs = {job.name: job_status(job) for job in snapshot.jobs}
+    jobs = {job.name: _with_changes(job_status(job), job.changes) for job in snapshot.jobs}
     told_of = {job.name: job.findings for job in snapshot.jobs}
     for summary in snapshot.summaries:
         if summary.job.name not in jobs or not jobs[summary.job.name].ranks:
-            jobs[summary.job.name] = summary.job
+            jobs[summary.job.name] = _with_changes(summary.job, summary.changes)
             told_of[summary.job.name] = list(summary.findings)
     findings = [_finding(name, *each) for name, own in told_of.items() for each in own]
     ended_for_a_stop = {name for name, own in told_of.items() if any(f.is_after_stop for _, f in own)}
@@ -38,6 +42,21 @@ def status_of(snapshot: Snapshot) -> document.Status:
             messages_rejected={reason: n for reason, n in snapshot.health.messages_rejected.items() if n},
         ),
         health=node_health(snapshot.devices),
+    )
+
+
+def _with_changes(job: document.Job, changes: tuple[Change, ...]) -> document.Job:
+    return structs.replace(job, changes=list(map(_change, changes)))
+
+
+def _change(change: Change) -> document.Change:
+    return document.Change(
+        cause=change.finding.cause,
+        ranks=list(change.ranks),
+        change=first_sentence(told(change.finding).advice),
+        comes_first=change.comes_first,
+        gain=finite(change.gain),
+        gain_seconds=finite(change.gain_seconds),
     )
 
 

@@ -5,7 +5,7 @@ import math
 from stepwatch.devices.reading import SEVERE_REASONS
 from stepwatch.engine.state.trials import split_name
 from stepwatch.status.document import Gpu, Job, Status
-from stepwatch.views import jobs, words
+from stepwatch.views import changes, jobs, words
 
 MAX_JOBS = 32
 NEWLY_STARTED_SECONDS = 24 * 3600  # so that a restart in the night is told in the morning
@@ -24,6 +24,8 @@ def why_no_findings(status: Status) -> str:
     if idle := [seconds for rank in begun if (seconds := jobs.seconds_without_progress(rank))]:
         how_long = words.age(min(idle))
         return f"No findings yet, but {words.counted(len(idle), 'rank')} made no progress for {how_long}."
+    if lost := changes.large_loss(shown_jobs(status)):
+        return f"Nothing to change now, but {lost}"
     if running := states.count("running"):
         return f"{none} on {words.counted(running, 'running rank')}."
     return f"{none}. No job is running."

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from stepwatch.parsing.errors import printable
 from stepwatch.status.document import Job, Rank, Status
-from stepwatch.views import failures, findings, jobs, summary, words
+from stepwatch.views import changes, failures, findings, jobs, summary, words
 from stepwatch.views.findings import FindingGroup
 
 _FIGURES_WIDTH = 54  # of a rank's row, without its bar, host and notes
@@ -47,8 +47,9 @@ def view(status: Status, width: int) -> RenderableType:
     if all(group.is_past for group in groups):
         parts.append(plain(summary.why_no_findings(status), "bold"))
     parts += finding_parts(groups)
-    parts += [plain(notice, "yellow") for notice in summary.notices(status)]
     shown = summary.shown_jobs(status)
+    parts += change_parts(shown)
+    parts += [plain(notice, "yellow") for notice in summary.notices(status)]
     for job in shown:
         parts += [Text(), *job_parts(job, groups, width)]
     parts += _left_out(len(status.jobs) - len(shown), "job")
@@ -84,6 +85,13 @@ def finding_parts(groups: list[FindingGroup]) -> Iterator[RenderableType]:
     yield from _left_out(len(groups) - findings.MAX_GROUPS, "finding")
 
 
+def change_parts(shown: list[Job]) -> Iterator[RenderableType]:
+    for job in shown:
+        if job.changes:
+            yield from (Text(), plain(f"What to change first in {job.name}", "bold"))
+            yield from (_indented(plain(line)) for line in changes.numbered(job))
+
+
 def job_parts(
     job: Job,
     groups: list[FindingGroup],
@@ -107,6 +115,7 @@ def job_parts(
         (jobs.IMPLAUSIBLE_MFU if job.scores.mfu_implausible else "", "yellow"),
         (phases and f"a step: {phases}", ""),
         (lost and f"time lost: {lost}", ""),
+        (jobs.startup_note(job), "dim"),
         (jobs.memory_line(job), ""),
         (jobs.figures_line(job), ""),
         (jobs.rehearsal_note(job), "yellow"),

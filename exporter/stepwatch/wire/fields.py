@@ -39,11 +39,25 @@ STEP = (
     Field("recompiled", "sum", "count"),  # steps in which something was compiled again
     # Of the few batches whose mask was read: all tokens, the real ones, and rows times the longest.
     *(Field(name, "sum", "amount") for name in ("mask_tokens", "mask_real_tokens", "mask_longest_tokens")),
+    Field("epochs", "sum", "count"),  # begun by the loader that feeds training
+    Field("epoch_wait", "sum", "seconds"),  # for their first batches
+    Field("own_gc", "sum", "seconds"),  # in the script's own gc.collect()
     *(Field(name, "sum", "seconds") for name in IDLE.values()),
 )
 
 # Of the last allocation that failed. The engine reads them from that record, and keeps them in no totals.
-OF_A_FAILURE = ("failed_request", "allocated_at_failure", "reserved_at_failure")
+OF_A_FAILURE = (
+    "failed_request",
+    "allocated_at_failure",
+    "reserved_at_failure",
+    "steps_at_failure",  # on the host, which may be far ahead of its records
+    "evaluation_growth",  # from batch to batch; only if it failed in evaluation
+    "evaluation_gradients",  # 1 if they were on
+    "leaked",
+    "leaked_a_step",
+    "batch_over_usual",  # only for a batch larger than any before
+    "held_since_loading",
+)
 MEMORY = (
     Field("allocated", "latest", "amount", "memory_allocated_bytes", "Tensor memory at the last report."),
     Field(

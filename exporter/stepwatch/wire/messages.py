@@ -117,6 +117,17 @@ class Setup(Struct, frozen=True, gc=False):
     batch_marks: (
         Annotated[tuple[tuple[Count, Count], ...], Meta(max_length=limits.MAX_BATCH_MARKS)] | None
     ) = None
+    loader_workers: Index | None = None  # these four are of the DataLoader that feeds training
+    persistent_workers: bool | None = None
+    starts_workers: bool | None = None  # it did so for its latest epoch
+    pins_memory: bool | None = None
+    collects_at: Frame | None = None  # the script's own gc.collect()
+    empties_cache_at: Frame | None = None
+    loaded_at: Frame | None = None  # of what was still held when memory ran out
+    is_gc_frozen: bool | None = None
+    can_fuse_optimizer: bool | None = None
+    saves_async: bool | None = None
+    expandable_segments: bool | None = None
 
 
 class Hello(Struct, tag="hello"):

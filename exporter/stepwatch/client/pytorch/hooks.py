@@ -10,7 +10,9 @@ import torch
 
 from stepwatch.client.patches import apply_on_import
 from stepwatch.client.pytorch.checks.inspector import Inspector
+from stepwatch.client.pytorch.habits import Habits
 from stepwatch.client.pytorch.job_metadata import JobMetadata
+from stepwatch.client.pytorch.loaders import Loaders
 from stepwatch.client.pytorch.memory import MemoryWatcher
 from stepwatch.client.pytorch.model_calls import ModelCalls
 from stepwatch.client.pytorch.patching import Function, patch
@@ -25,12 +27,16 @@ class Hooks:
 
     def __init__(self, reporter: Reporter, frameworks: Sequence[ModuleType]) -> None:
         self.reporter, self.tracker = reporter, reporter.tracker
-        self.metadata, self.memory = JobMetadata(reporter, frameworks), MemoryWatcher(reporter)
+        self.metadata = JobMetadata(reporter, frameworks)
+        self.memory = MemoryWatcher(reporter, self.metadata.inventory)
+        self.loaders, self.habits = Loaders(reporter, self.memory), Habits(reporter)
         self.pipelines = self.metadata.pipelines
         self.trials = Trials(reporter, self.metadata)
         self.inspector = Inspector(reporter, self.metadata)
         self.calls = ModelCalls(reporter, self.metadata, self.memory, self.trials, self.inspector)
-        self.updates = Updates(reporter, self.metadata, self.memory, self.trials, self.inspector)
+        self.updates = Updates(
+            reporter, self.metadata, self.memory, self.trials, self.inspector, self.loaders, self.habits
+        )
         self.trials.on_switch = [
             each.begin_trial
             for each in (self.metadata, self.memory, self.calls, self.updates, self.inspector)

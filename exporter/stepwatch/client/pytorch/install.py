@@ -23,15 +23,15 @@ from stepwatch.client.pytorch.nccl_timing import NcclTiming
 from stepwatch.client.pytorch.patching import patch
 from stepwatch.client.pytorch.reporter import Reporter
 from stepwatch.client.pytorch.sharding_calls import ShardingCalls
-from stepwatch.client.pytorch.stored import stored
 from stepwatch.client.pytorch.waits import Waits
 from stepwatch.client.sampling.workers import begin_in_worker
-from stepwatch.client.timing.tracker import Event, Leave
+from stepwatch.client.timing.tracker import Leave
 
 # Each has an `install`, and may answer a `Subject`'s questions. Where several do, the first is heard.
 INTEGRATIONS = (megatron, deepspeed, huggingface, lightning, pipelining, grain, ray_train)
 FRAMEWORKS = (*INTEGRATIONS, place)
 _LOADERS = "torch.utils.data.dataloader"
+_SAVER = "torch.distributed.checkpoint.state_dict_saver"
 
 
 def install(job: Callable[[], str | None]) -> Callable[[], None]:
@@ -43,20 +43,20 @@ def install(job: Callable[[], str | None]) -> Callable[[], None]:
 
 def watch(reporter: Reporter) -> Hooks:
     hooks = Hooks(reporter, FRAMEWORKS)
-    tracker, calls, updates = hooks.tracker, hooks.calls, hooks.updates
+    calls, updates = hooks.calls, hooks.updates
     keep_in_forks(reporter)
 
     def enter_save(args: tuple[Any, ...], _: object) -> Leave | None:
         # Pickling any tensor saves its storage.
         return None if args and torch.is_storage(args[0]) else hooks.enter_checkpoint()
 
-    def enter_fetch(dataset: str, args: tuple[Any, ...], _: object) -> Leave | None:
-        return tracker.fetch(id(stored(args[0], dataset)))
-
-    def fetch_event(args: tuple[Any, ...], _: object) -> Event:
-        return "fetch", id(stored(args[0], "_dataset"))
+    def enter_async_save(*_: object) -> Leave | None:
+        if reporter.session:
+            reporter.session.note_setup(saves_async=True)
+        return hooks.enter_checkpoint()
 
     apply("gc", reporter.timeline.garbage.install)
+    apply("cleanup", hooks.habits.install)
     apply("modules", root_calls.install, reporter, calls.enter_module, calls.event_of)
     apply("backward", _watch_backward, hooks)
     apply("optimizer", updates.install)
@@ -68,14 +68,14 @@ def watch(reporter: Reporter) -> Hooks:
     apply_on_import("compile", "torch._dynamo.callback", calls.watch_compilations)
     apply_on_import("loader_workers", "torch.utils.data._utils.signal_handling", _watch_workers)
     hooks.wrap("grad_scaler", "torch.amp:GradScaler.step", updates.enter_scaled_update)
-    hooks.wrap("loader", f"{_LOADERS}:DataLoader.__iter__", partial(enter_fetch, "dataset"))
-    hooks.wrap(
-        "loader", f"{_LOADERS}:_BaseDataLoaderIter.__next__", partial(enter_fetch, "_dataset"), fetch_event
-    )
+    loaders = hooks.loaders
+    hooks.wrap("loader", f"{_LOADERS}:DataLoader.__iter__", loaders.enter_epoch)
+    hooks.wrap("loader", f"{_LOADERS}:_BaseDataLoaderIter.__next__", loaders.enter_fetch, loaders.event_of)
     hooks.wrap("checkpoint", "torch.serialization:save", enter_save)
-    for function in ("save", "async_save"):
-        target = f"torch.distributed.checkpoint.state_dict_saver:{function}"
-        hooks.wrap("checkpoint", target, hooks.enter_checkpoint)
+    hooks.wrap("checkpoint", f"{_SAVER}:save", hooks.enter_checkpoint)
+    hooks.wrap("checkpoint", f"{_SAVER}:async_save", enter_async_save)
+    for target in ("torch.serialization:load", "safetensors.torch:load_file"):
+        hooks.wrap("loading", target, hooks.memory.enter_load)
     if torch.distributed.is_available():
         apply("process_group", joining.install, reporter)
         apply("collectives", _watch_collectives, hooks)

@@ -34,6 +34,7 @@ class Inventory:
 
     def __init__(self) -> None:
         self.modules, self.optimizers = WeakSet(), WeakSet()
+        self.built = WeakSet()  # optimizers, also before their first step
         self._building: Any = None
         self._surveyed: dict[int, weakref.ref[Any]] = {}
 
@@ -41,11 +42,12 @@ class Inventory:
         note = guarded(reporter, lambda module, *_: self.modules.add(module))
         self._building = torch.nn.modules.module.register_module_parameter_registration_hook(note)
         patch(reporter, torch.nn.Module, "__setstate__", lambda args, _: self.modules.add(args[0]))
-        patch_optimizer(
-            reporter,
-            "add_param_group",
-            lambda *_: setattr(reporter, "has_optimizer", True),
-        )
+
+        def note_optimizer(args: tuple[Any, ...], _: object) -> None:
+            reporter.has_optimizer = True
+            self.built.add(args[0])
+
+        patch_optimizer(reporter, "add_param_group", note_optimizer)
 
     def end_setup(self) -> None:
         """FSDP registers its parameters again in every step."""

@@ -9,11 +9,15 @@ from typing import Any
 import torch
 
 from stepwatch.client.patches import apply
+from stepwatch.client.pytorch.inventory import Inventory
+from stepwatch.client.pytorch.memory_story import Batches, Floors, Loaded
 from stepwatch.client.pytorch.patching import guarded, patch
 from stepwatch.client.pytorch.reporter import Reporter, is_out_of_memory
 from stepwatch.client.safety.faults import optional
-from stepwatch.client.timing.tracker import Leave
+from stepwatch.client.sampling.stacks import frame_to_wire
+from stepwatch.client.timing.tracker import MAX_TEACHER_CALLS, Leave
 
+FIRST_BATCHES = 8  # of an evaluation, after which its memory is read ever more seldom
 _RESETS = (
     "_cuda_resetPeakMemoryStats",
     "_cuda_resetAccumulatedMemoryStats",
@@ -25,9 +29,13 @@ _RESETS = (
 class MemoryWatcher:
     """PyTorch keeps one peak. While it dates from loading the model, it hides the peak of training."""
 
-    def __init__(self, reporter: Reporter) -> None:
+    def __init__(self, reporter: Reporter, inventory: Inventory) -> None:
         self.is_peak_hidden = False
-        self._reporter = reporter
+        self.batches, self._floors, self._loaded = Batches(), Floors(), Loaded()
+        self._reporter, self._inventory = reporter, inventory
+        self._evaluated = 0  # calls or batches, since the last step
+        self._evaluates_each_step = self._has_gradients = False
+        self._in_evaluation: list[tuple[int, int]] = []  # some of those counts, each with the memory then
         self._device: int | None = None  # None too once reading has failed
         self._setup_peak = self._setup_reserved = self._most_seen = 0
         self._is_attached = False
@@ -55,6 +63,7 @@ class MemoryWatcher:
 
     def begin_trial(self) -> None:
         """An earlier trial's peak hides this one's, as that of loading does."""
+        self.batches, self._floors = Batches(), Floors()
         if self._device is not None:
             self._most_seen = 0
             self.begin(self._device)
@@ -64,9 +73,34 @@ class MemoryWatcher:
         if stats := self._stats():
             self._most_seen = max(self._most_seen, stats["allocated_bytes"]["all"]["current"])
 
-    def read(self) -> None:
-        if not (stats := self._stats()):
+    def enter_load(self, *_: object) -> Leave:
+        return lambda _, result: self._loaded.add(result) if torch.cuda._initialized else None
+
+    def note_evaluation(self, has_gradients: bool = False) -> None:
+        """Before a batch. A teacher's few calls in every step are spared the reading."""
+        count = self._evaluated = self._evaluated + 1
+        self._has_gradients = has_gradients
+        if self._evaluates_each_step and count <= MAX_TEACHER_CALLS:
             return
+        if (count <= FIRST_BATCHES or not count & (count - 1)) and torch.cuda._initialized:
+            with optional():
+                stats = torch.cuda.memory_stats_as_nested_dict(self._device)
+                self._in_evaluation.append(
+                    (count, stats["allocated_bytes"]["all"]["current"] if stats else 0)
+                )
+
+    def end_step(self) -> None:
+        self.batches.begin(0)
+        self._evaluates_each_step = self._evaluated > 0
+        if self._evaluated:
+            self._evaluated, self._in_evaluation = 0, []
+        if (held := self.read()) is not None:
+            self._floors.add(self._reporter.tracker.counter.steps, held)
+
+    def read(self) -> int | None:
+        """Returns what tensors hold now."""
+        if not (stats := self._stats()):
+            return None
         allocated, reserved = stats["allocated_bytes"]["all"], stats["reserved_bytes"]["all"]
         memory = {
             "allocated": allocated["current"],
@@ -82,6 +116,7 @@ class MemoryWatcher:
             memory["peak_allocated"] = allocated["peak"]
         self._retries, self._most_seen, self._was_observed = stats["num_alloc_retries"], 0, False
         self._reporter.timeline.record.add_memory(memory)
+        return int(allocated["current"])
 
     def _stats(self) -> Any:
         if self._device is None:
@@ -108,7 +143,10 @@ class MemoryWatcher:
             self._was_observed = True
 
     def _report_out_of_memory(self, requested: float | None) -> None:
-        memory: dict[str, float] = {"out_of_memory": 1}
+        memory: dict[str, float] = {
+            "out_of_memory": 1,
+            "steps_at_failure": self._reporter.tracker.counter.steps,
+        }
         if requested:
             memory["failed_request"] = requested
         with optional():
@@ -116,14 +154,33 @@ class MemoryWatcher:
             for key in ("allocated", "reserved"):
                 memory[f"{key}_at_failure"] = stats[f"{key}_bytes"]["all"]["current"]
         if session := self._reporter.start():
+            with optional("why memory ran out"):
+                memory.update({**self._floors.leak(), **self.batches.outlier(), **self._evaluation()})
+                memory["held_since_loading"], site = self._loaded.spare(self._inventory)
+                if site:
+                    session.note_setup(loaded_at=frame_to_wire(site))
             session.report_now(memory)
+
+    def _evaluation(self) -> dict[str, float]:
+        """Empty unless that is where it is. A few calls before the training's own may be a teacher's."""
+        tracker, readings, growth = self._reporter.tracker, self._in_evaluation[1:], 0.0
+        may_teach = self._evaluates_each_step or not tracker.counter.steps
+        if not tracker.is_evaluating or (may_teach and self._evaluated <= MAX_TEACHER_CALLS):
+            return {}
+        if len(readings) > 1:  # without the first, as one batch's output is usually held during the next
+            (first, before), (last, after) = readings[0], readings[-1]
+            growth = max(0.0, (after - before) / (last - first) * (self._evaluated - 1))
+        return {"evaluation_growth": growth, "evaluation_gradients": int(self._has_gradients)}
 
     def _around_reset(self, *_: object) -> Leave | None:
         """Reads the peak before the user clears it, and the retries again after."""
         if not self._reporter.tracker.is_ours():
             return None
         self.read()
-        return lambda *_: self.read()
+        return self._after_reset
+
+    def _after_reset(self, *_: object) -> None:
+        self.read()
 
 
 def _requested_bytes(message: str) -> float | None:

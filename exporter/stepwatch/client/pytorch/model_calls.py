@@ -66,7 +66,7 @@ class ModelCalls:
             return None
         trains = is_training(module)
         if not (_has_gradients() and (trains or tracker.may_learn_in_evaluation_mode(weights))):
-            return tracker.inference(weights, trains)
+            return self._inference(weights, trains)
         inputs = args[1] if len(args) == 2 and not kwargs else (args[1:], kwargs)
         return self._forward(id(module), module, weights, trains, inputs)
 
@@ -98,7 +98,7 @@ class ModelCalls:
                 module = next(iter([arg for arg in args if has_type(arg, torch.nn.Module)]), None)
                 leave = self._forward(model, module, model, True, (args, kwargs))
             elif tracker.counter.model == model:
-                leave = tracker.inference(model)
+                leave = self._inference(model, False)
         return leave or tracker.unseen()
 
     def enter_backward(self, *_: object) -> Leave | None:
@@ -183,8 +183,16 @@ class ModelCalls:
         if self._inspector.is_looking:
             self._inspector.forward(module, tensor, inputs)
         leave = tracker.forward(model, weights, trains, batch)
+        if batch and tracker.counter.model == model:
+            self._memory.batches.begin(batch[1])
         if tracker.counter.shape is not self._metadata.shape:
             self._metadata.announce(tracker.counter.shape)
+        return leave
+
+    def _inference(self, weights: int, trains: bool) -> Leave | None:
+        leave = self._tracker.inference(weights, trains)
+        if leave and self._timeline.phase == "evaluation":
+            self._memory.note_evaluation(_has_gradients())
         return leave
 
     def _note_packing(self, model: int, batch: Batch, positions: Any, mask: Any) -> None:

@@ -96,8 +96,8 @@ class Reporter:
         phase = self.timeline.phase or "other"
         if phase == "data" and isinstance(error, StopIteration):
             self._batches_at_end = self.tracker.counter.batches
-        self.tracker.interrupt(depth)
         self.note_error(error)
+        self.tracker.interrupt(depth)
         return phase
 
     def new_session(self, identity: dict[str, object]) -> Session:

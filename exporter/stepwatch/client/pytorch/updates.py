@@ -12,8 +12,10 @@ from typing import Any
 import torch
 
 from stepwatch.client.pytorch.checks.inspector import Inspector
+from stepwatch.client.pytorch.habits import Habits
 from stepwatch.client.pytorch.host_copies import copy_to_host
 from stepwatch.client.pytorch.job_metadata import JobMetadata
+from stepwatch.client.pytorch.loaders import Loaders
 from stepwatch.client.pytorch.losses import Losses
 from stepwatch.client.pytorch.memory import MemoryWatcher
 from stepwatch.client.pytorch.patching import Function, guarded, is_tracing, not_compiled
@@ -61,10 +63,13 @@ class Updates:
         memory: MemoryWatcher,
         trials: Trials,
         inspector: Inspector,
+        loaders: Loaders,
+        habits: Habits,
     ) -> None:
         self._reporter, self._tracker, self._timeline = reporter, reporter.tracker, reporter.timeline
         self._metadata, self._memory, self._trials = metadata, memory, trials
         self._repeats, self._inspector = reporter.repeats, inspector
+        self._loaders, self._habits = loaders, habits
         self.losses = Losses(self._tracker)
         self._optimizer_calls = 0
         self._stepped = metadata.inventory.optimizers.references  # in this trial
@@ -170,10 +175,14 @@ class Updates:
             metadata.describe_optimizer(optimizer)
         if counter.steps >= metadata.next_survey:
             metadata.survey(counter.steps, optimizer)
+            with optional("the script's set-up"):
+                self._habits.survey(optimizer)
+        if self._loaders.beginning:
+            self._loaders.end_step()
         if counter.shape is not metadata.shape:
             metadata.announce(counter.shape)
         if self._timeline.clock is not HOST:
-            self._memory.read()
+            self._memory.end_step()
         self._inspector.end_step(counter.steps, optimizer)
         is_settled = counter.steps > STEPS_TO_FIND_NUMBER and self._reporter.repeats_steps
         self._repeats.consider(is_settled and bool(self.losses.is_finite) and not metadata.pipelines.stages)

@@ -14,6 +14,7 @@ from stepwatch.client.timing.tracker import MAX_EVENTS, OPTIMIZER_STEP, Event, L
 
 QUICK_SECONDS = 0.005
 TRACKED_EVERY_SECONDS = 0.05  # for what is read only now and then, such as a GPU's memory and loss
+_NEVER_REPEATED = frozenset({"epoch_wait", "own_gc"})
 
 
 class Repeats:
@@ -41,6 +42,7 @@ class Repeats:
         self._last, self._ended_at = events, now
         is_repeated = may_repeat and seconds < QUICK_SECONDS and events == last and None not in events
         has_nothing_else = len(buffer.segments) == 2 * len(events) + 1 and not buffer.spans
+        has_nothing_else &= _NEVER_REPEATED.isdisjoint(buffer.record.counts)
         updates = [event for event in events if event and event[0] == "update"] if is_repeated else []
         if has_nothing_else and 0 < len(events) < MAX_EVENTS and updates == events[-1:]:
             phases = [phase for _, phase in buffer.segments]

@@ -93,7 +93,7 @@ class StepTracker:
         self._activity: str | None = None  # the last of the model's phases in this step
         self._trained: dict[int, bool] = {}  # by weights: whether they were trained in training mode
         self._loader: int | None = None
-        self._training_loader: int | None = None
+        self.training_loader: int | None = None
         # Gradient-free calls of other models: evaluation, unless a backward shows that they were teachers.
         self._possible_teachers: list[Bookmark] = []
         self._sampled_in: set[int] = set()  # the last steps in which the trained model ran without gradients
@@ -186,6 +186,10 @@ class StepTracker:
         """In this step, with no backward after it."""
         return self._activity in ("evaluation", "forward") and not self.is_in_backward
 
+    @property
+    def is_evaluating(self) -> bool:
+        return self._activity == "evaluation" or self.timeline.phase == "evaluation"
+
     def may_learn_in_evaluation_mode(self, weights: int) -> bool:
         """Some models are trained in that mode throughout."""
         return not self._trained.get(weights)
@@ -194,7 +198,7 @@ class StepTracker:
         """Only once `accepts_forward` has agreed."""
         self.events.append(None if self.stack else ("forward", model, weights, is_training, batch))
         self._trained[weights] = is_training
-        self._training_loader = self._loader
+        self.training_loader = self._loader
         if self.capture is None:
             self.counter.forward(model, batch, self.timeline.buffer.record)
         else:
@@ -211,13 +215,13 @@ class StepTracker:
             return self.unseen()
         if self._activity == "forward" and timeline.phase != "forward" and not timeline.was_just_in("data"):
             return self._enter_forward()  # a teacher or a reference model, between forward and backward
-        if is_trained and is_training and self._loader == self._training_loader and self._samples_each_step():
+        if is_trained and is_training and self._loader == self.training_loader and self._samples_each_step():
             if self._activity == "generation":
                 timeline.relabel(_UNLABELLED, "generation")
             self._activity = "generation"
             return self._enter(GENERATION)
         continues = self._activity == "evaluation" and (is_trained or self._loader is None)
-        is_other_data = self._loader != self._training_loader and (is_trained or self._training_loader)
+        is_other_data = self._loader != self.training_loader and (is_trained or self.training_loader)
         if continues or is_other_data:
             timeline.relabel(_UNLABELLED_OR_DATA, "evaluation")
         self._activity = "evaluation"

@@ -12,6 +12,15 @@ def _of_peak(read: Callable[[Peak], Value]) -> Callable[[JobView], Value]:
     return lambda job: read(peak) if (peak := job.expectation.prediction.peak) else None
 
 
+def _priorities(job: JobView) -> dict[str, float]:
+    return {each.finding.cause: place for place, each in enumerate(() if job.covers_run else job.changes, 1)}
+
+
+def _gains(job: JobView) -> dict[str, float]:
+    changes = () if job.covers_run else job.changes
+    return {each.finding.cause: each.gain for each in changes if each.gain is not None}
+
+
 JOBS = Scope[JobView](
     "Jobs",
     ("training_job",),
@@ -74,6 +83,18 @@ JOBS = Scope[JobView](
             "memory_vs_ddp_ratio",
             "Model state on each GPU, over what it would be with no sharding or offload.",
             lambda j: j.expectation.vs_ddp_ratio,
+        ),
+        Family(
+            "change_priority",
+            "1, 2 or 3: what to change first in a running job. Its status has the change in words.",
+            _priorities,
+            ("cause",),
+        ),
+        Family(
+            "change_gain_ratio",
+            "The estimated share of the job's time that the change would win.",
+            _gains,
+            ("cause",),
         ),
         Family(
             "step_duration_seconds",

@@ -193,9 +193,10 @@ class Diagnoser:
 
     def _run_rules(self, job: JobFacts, found: _Found) -> Iterator[None]:
         def add(facts: RankFacts, finding: Finding) -> None:
-            found.add(
-                facts.rank.number, self._attempt("slow_lines", with_hot_line, finding, facts, job) or finding
-            )
+            finding = self._attempt("slow_lines", with_hot_line, finding, facts, job) or finding
+            if finding.gain and not CAUSES[finding.cause].is_between_steps:
+                finding = replace(finding, gain=finding.gain * facts.rank.share_in_steps)
+            found.add(facts.rank.number, finding)
 
         for cause, job_rule in JOB_RULES.items():
             if not _is_hidden(cause, job.found, job.held):

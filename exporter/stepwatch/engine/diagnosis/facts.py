@@ -9,6 +9,7 @@ from stepwatch.config import Config
 from stepwatch.engine.causes import CAUSES, Cause
 from stepwatch.engine.diagnosis.analysis.delays import Recurrence, recurrence
 from stepwatch.engine.diagnosis.analysis.gpu_history import GpuHistory
+from stepwatch.engine.diagnosis.analysis.habits import Habits, habits_of
 from stepwatch.engine.diagnosis.analysis.history import History
 from stepwatch.engine.diagnosis.analysis.memory_use import MemoryUse, memory_use
 from stepwatch.engine.diagnosis.analysis.pace import Pace
@@ -54,6 +55,10 @@ class RankFacts:
     def is_current(self) -> bool:
         """It runs, or this is the last verdict on it and none came before."""
         return self.rank.status == "running" or (self.is_training and self.steady is not None)
+
+    @cached_property
+    def habits(self) -> Habits:
+        return habits_of(self.rank, self.steady, self.memory)
 
     @cached_property
     def memory(self) -> MemoryUse | None:

@@ -33,7 +33,9 @@ class Finding:
     evidence: Evidence
     seconds_left: float | None = None  # until memory runs out
     cost: float = 0.0  # a share of the time. A past finding is told as it was at its worst.
-    gain: float | None = None  # the share of the job's time that its advice would win
+    gain: float | None = None  # the share of the job's time that its advice would win, while it holds
+    gain_seconds: float = 0.0  # that it would have won, over its episodes
+    same_change_as: Cause | None = None  # whose advice mends this too
     held_seconds: float = 0.0
     is_active: bool = True
     episodes: tuple[tuple[float, float], ...] = ()  # Unix times

@@ -19,6 +19,8 @@ from stepwatch.status.document import APART_SECONDS
 RAISE_AFTER, CLEAR_AFTER = 1 / 20, 1 / 4  # of the window
 MANY_STEPS, MANY_SLICES, EVEN = 100, 6, 1.1
 MAX_ENTRIES, MAX_EPISODES = 8, 16  # of one cause, and in one entry
+LEAST_WEIGHT_SECONDS = 0.01
+_OF_A_WINDOW = ("data", "gc", "optimizer", "other")  # causes dated by these are shares of a whole window
 
 
 @dataclass(slots=True)
@@ -31,6 +33,15 @@ class _Sighting:
     ended: Date | None = None  # None while it is found
     seen_in: Sequence[Slice] = ()
     is_raised: bool = False
+    mean_gain: float = 0.0
+    weight: float = 0.0  # the seconds over which that is the mean
+    most_won: float = 0.0  # seconds in one window, which dilutes the share of a shorter episode
+
+    def weigh(self, finding: Finding, facts: RankFacts, seconds: float) -> None:
+        self.weight += (seconds := max(seconds, LEAST_WEIGHT_SECONDS))
+        self.mean_gain += ((finding.gain or 0.0) - self.mean_gain) * seconds / self.weight
+        if facts.steady and finding.recurred_at is None and CAUSES[finding.cause].dated_by in _OF_A_WINDOW:
+            self.most_won = max(self.most_won, (finding.gain or 0.0) * facts.steady.seconds)
 
     def episode(self, finding: Finding, until: Date) -> Finding:
         start = self.first.timestamp - (self.first.at - self.began.at)
@@ -38,6 +49,7 @@ class _Sighting:
         return replace(
             finding,
             held_seconds=seconds,
+            gain_seconds=max(self.mean_gain * seconds, min(self.most_won, seconds)),
             episodes=((start, start + seconds),),
             precision_seconds=self.began.precision_seconds,
             end_precision_seconds=until.precision_seconds,
@@ -93,7 +105,9 @@ class HeldFindings:
             latest = seen.episode(seen.finding, Date(now))
             whole = _with_episode(self._past.get(cause, []), latest)[-1]
             held = whole.episodes[-1][1] - whole.episodes[-1][0]
-            found.append(replace(latest, episodes=whole.episodes, held_seconds=held))
+            found.append(
+                replace(latest, episodes=whole.episodes, held_seconds=held, gain_seconds=whole.gain_seconds)
+            )
         return tuple(found)
 
     def past(self) -> tuple[Finding, ...]:
@@ -118,6 +132,7 @@ class HeldFindings:
             gone_at = now.at - (now.timestamp - before[-1].episodes[-1][1]) if before else -math.inf
             began = dating.start_of(finding, facts, gone_at)
             seen = self._sightings[finding.cause] = _Sighting(finding, finding, now, now.at, began)
+        seen.weigh(finding, facts, now.at - seen.last)
         seen.finding, seen.last, seen.ended = finding, max(seen.last, now.at), None
         seen.seen_in = facts.steady.slices if facts.steady and CAUSES[finding.cause].dated_by else ()
         if finding.cost >= seen.worst.cost:
@@ -156,7 +171,7 @@ def _with_episode(entries: list[Finding], latest: Finding) -> list[Finding]:
 
 def _joined(before: Finding, after: Finding) -> Finding:
     episodes: list[tuple[float, float]] = []
-    held = before.held_seconds + after.held_seconds
+    held = both = before.held_seconds + after.held_seconds
     for start, end in sorted(before.episodes + after.episodes):
         if episodes and start <= episodes[-1][1]:
             held -= min(end, episodes[-1][1]) - start
@@ -169,6 +184,7 @@ def _joined(before: Finding, after: Finding) -> Finding:
     return replace(
         before if before.cost > after.cost else after,
         held_seconds=max(held, before.held_seconds, after.held_seconds),
+        gain_seconds=(before.gain_seconds + after.gain_seconds) * (max(0.0, held) / both if both else 1.0),
         episodes=tuple(episodes),
         precision_seconds=min(before, after, key=lambda each: each.episodes[0][0]).precision_seconds,
         end_precision_seconds=max(after, before, key=lambda each: each.episodes[-1][1]).end_precision_seconds,

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from stepwatch.engine.diagnosis.facts import JobFacts, RankFacts
-from stepwatch.engine.diagnosis.finding import Finding, HotLine
+from stepwatch.engine.diagnosis.finding import Evidence, Finding, HotLine
 from stepwatch.engine.state.step_totals import BETWEEN_STEPS
 from stepwatch.engine.state.time_by_line import Function, TimeByLine
 from stepwatch.wire.frames import RUNTIME, origin_of
@@ -44,7 +44,10 @@ def with_hot_line(finding: Finding, facts: RankFacts, job: JobFacts) -> Finding:
         return finding
     else:
         line = HotLine(lines.shares()[function], in_workers=False)
-    return replace(finding, hot_line=line, stack=lines.functions[function].stack)
+    stack, (kind, figures) = lines.functions[function].stack, finding.evidence
+    if "stack" in figures:  # its advice names the line
+        finding = replace(finding, evidence=Evidence(kind, {**figures, "stack": stack}))
+    return replace(finding, hot_line=line, stack=stack)
 
 
 def greatest(lines: TimeByLine, shares: Mapping[Function, float], least: float) -> Function | None:

@@ -11,7 +11,7 @@ from msgspec import structs
 from stepwatch.devices.reading import GpuReading, MigSlice
 from stepwatch.engine.ending import Ending, ExitEvidence, ending_of
 from stepwatch.engine.state import budget
-from stepwatch.engine.state.checkpoints import Checkpoints
+from stepwatch.engine.state.breaks import Breaks, EpochStarts
 from stepwatch.engine.state.host import HostUse
 from stepwatch.engine.state.learning import Learning
 from stepwatch.engine.state.names import Fits, Names, no_room
@@ -60,10 +60,8 @@ class OutOfMemory:
     at: float
     after_steps: int
     peak_bytes: float | None
+    memory: Memory  # as the trainer told of the failure
     was_fatal: bool = False
-    request_bytes: float | None = None
-    allocated_bytes: float | None = None
-    reserved_bytes: float | None = None
 
 
 class Rank:
@@ -102,7 +100,7 @@ class Rank:
         self.record_seconds = 0.0  # of the last
         self.standstills, self.stands_still = Standstills(), False
         self.window = Window(self._names, self._affordable_slices)
-        self.checkpoints = Checkpoints()
+        self._forget_breaks()
         self.heartbeat = Heartbeat()
         self.evidence = ExitEvidence(hello.rank, hello.host, now)
         self.lines = TimeByLine()
@@ -116,6 +114,10 @@ class Rank:
         self.is_stopped = False  # as the operating system says
         self.resumed_at = -math.inf
 
+    def _forget_breaks(self) -> None:
+        self.checkpoints, self.evaluations = Breaks(self.attempt.seconds), Breaks(self.attempt.seconds)
+        self.epoch_starts = EpochStarts()
+
     @property
     def is_warming_up(self) -> bool:
         return self.attempt.steps < WARM_UP_STEPS
@@ -125,6 +127,13 @@ class Rank:
         """The sum of the run's finished steps after each attempt's warm-up."""
         own = () if self.is_warming_up else (self.attempt.without(self.warm_up).without(self.unfinished),)
         return StepTotals.of((self.earlier_steady, *own))
+
+    @property
+    def share_in_steps(self) -> float:
+        """Of its time since the warm-up. The rest goes to saving, evaluation and compilation."""
+        whole, first = self.attempt, self.warm_up
+        between = sum(whole.phases.get(phase, 0.0) - first.phases.get(phase, 0.0) for phase in BETWEEN_STEPS)
+        return max(0.0, 1 - between / seconds) if (seconds := whole.seconds - first.seconds) > 0 else 1.0
 
     @property
     def setup(self) -> Setup:
@@ -282,6 +291,9 @@ class Rank:
         # The rules see a hang too, as it may prove to be the first of a straggler's delays.
         until = attempt.seconds + step.seconds - sum(hang.values())
         self.window.add(step, now, window_seconds, until, is_warm_up)
+        if step.epoch_wait is not None:  # a GPU with work in hand hides part of the host's wait
+            wait = min(step.epoch_wait, (step.phases or {}).get("data", 0.0))
+            self.epoch_starts.add(now, steps_before, step.epochs or 0, wait)
         if hang:
             take_out(step, hang)
         attempt.add(step)
@@ -304,6 +316,8 @@ class Rank:
                 self._decide_run()
         if step.phases and step.phases.get("checkpoint"):
             self.checkpoints.add(steps_before, step.phases["checkpoint"], attempt.seconds)
+        if step.phases and step.phases.get("evaluation") and steps_before:
+            self.evaluations.add(steps_before, step.phases["evaluation"], attempt.seconds)
         if step.memory and step.memory.out_of_memory:
             self.out_of_memory = self._out_of_memory(now, step.memory)
         return refusal
@@ -392,7 +406,8 @@ class Rank:
     def fold(self, now: float, window_seconds: float) -> None:
         """Lets go of what only the rules need. The whole run's figures are in the totals."""
         self.window.fold(now, window_seconds)
-        self.checkpoints, self.is_folded = Checkpoints(since=self.attempt.seconds), True
+        self._forget_breaks()
+        self.is_folded = True
 
     def _take_books(self, hello: Hello, fits: Fits) -> None:
         """What a daemon before this one had seen of the attempt."""
@@ -416,7 +431,7 @@ class Rank:
         if self.may_be_new_run and totals.steps:
             self._decide_run()
         if not self.window.slices:  # what came before is in no checkpoint's period
-            self.checkpoints = Checkpoints(since=self.attempt.seconds)
+            self._forget_breaks()
         return refusal
 
     def _decide_run(self) -> None:
@@ -426,8 +441,8 @@ class Rank:
             self._begin_run()
 
     def _out_of_memory(self, now: float, memory: Memory) -> OutOfMemory:
-        sizes = memory.failed_request, memory.allocated_at_failure, memory.reserved_at_failure
-        return OutOfMemory(now, self.attempt.steps, self.attempt.peaks.get("peak_allocated"), False, *sizes)
+        steps = max(self.attempt.steps, int(memory.steps_at_failure or 0))
+        return OutOfMemory(now, steps, self.attempt.peaks.get("peak_allocated"), memory)
 
     def _restart(self, hello: Hello, now: float, timestamp: float) -> None:
         self._follows = self.status

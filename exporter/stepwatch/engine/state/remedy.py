@@ -22,7 +22,7 @@ def remedy(spec: JobSpec, capacity: float, failure: OutOfMemory) -> Remedy | Non
     if (peak := trials.run({}).peak) is None:
         return None
     if was_expected_to_fit := trials.fits({}):
-        request, allocated = failure.request_bytes, failure.allocated_bytes
+        request, allocated = failure.memory.failed_request, failure.memory.allocated_at_failure
         missing = request / (request + allocated) if request and allocated else 0.0
         trials = Trials(spec, int(peak.device_high_bytes * (1 - max(missing, LEAST_SAVING))))
     change = next(iter(cheapest_changes(trials)), None)

@@ -148,15 +148,19 @@ class TimeLedger:
         joules, seconds = self.books.energy or (0.0, 0.0)
         return joules / seconds if joules and seconds else None
 
+    def training_seconds(self, with_warm_up: bool = False) -> float:
+        """From the first step to the last."""
+        books, seconds = self.books, self._corrected()
+        wall = sum(seconds.values()) - seconds.get("startup", 0.0) - books.open.get("other", 0.0)
+        return wall if with_warm_up else wall - books.unscored_wall
+
     def goodput(self, with_warm_up: bool) -> float | None:
         """From the first step to the last, so hangs, restarts and redone steps count against it."""
         books, seconds = self.books, self._corrected()
         if not books.seconds.get(PRODUCTIVE):
             return None
-        productive, wall = seconds[PRODUCTIVE], sum(seconds.values())
-        wall -= seconds.get("startup", 0.0) + books.open.get("other", 0.0)
-        if not with_warm_up:
-            productive, wall = productive - books.unscored_productive, wall - books.unscored_wall
+        productive = seconds[PRODUCTIVE] - (0.0 if with_warm_up else books.unscored_productive)
+        wall = self.training_seconds(with_warm_up)
         return min(1.0, max(0.0, productive / wall)) if wall > 0 else None
 
     def add_energy(self, watts: float, seconds: float) -> None:

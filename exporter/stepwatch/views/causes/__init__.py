@@ -4,12 +4,12 @@ import logging
 from typing import NamedTuple
 
 from stepwatch.engine.diagnosis.finding import Finding
-from stepwatch.views.causes import idle, mistakes, resources, speed, stops
+from stepwatch.views.causes import idle, memory, mistakes, resources, speed, stops
 from stepwatch.views.stacks import function
 
 log = logging.getLogger(__name__)
 
-WORDS = vars(idle) | vars(mistakes) | vars(resources) | vars(speed) | vars(stops)
+WORDS = vars(idle) | vars(memory) | vars(mistakes) | vars(resources) | vars(speed) | vars(stops)
 _failed_kinds: set[str] = set()
 
 

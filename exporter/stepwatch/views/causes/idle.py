@@ -1,9 +1,10 @@
 """The words of findings about a GPU that waits for its host."""
 
+from stepwatch.engine.diagnosis.analysis.habits import Habits
 from stepwatch.engine.diagnosis.analysis.steady import Cost
-from stepwatch.views.stacks import function
+from stepwatch.views.stacks import at, function
 from stepwatch.views.words import Words, duration
-from stepwatch.wire.messages import Stack
+from stepwatch.wire.messages import Stack, site_in
 
 _SWITCHES = {
     "anomaly_detection": (
@@ -22,20 +23,33 @@ def debugging(cost: Cost, phase: str, switches: list[str]) -> Words:
     return " ".join((_idle(cost, phase), *evidence)), " ".join(advice)
 
 
-def costly_sync(cost: Cost, phase: str, stack: Stack, gain: float) -> Words:
+def costly_sync(cost: Cost, phase: str, stack: Stack, gain: float, habits: Habits) -> Words:
+    pinned = "" if habits.setup.pins_memory else " from pinned memory"
+    advice = (
+        f"Remove the sync in {function(stack)}. Keep values on the GPU and read them every few steps. "
+        f"If that line copies a batch, do so{pinned} with non_blocking=True."
+    )
+    if site_in(stack) == habits.setup.empties_cache_at:
+        advice = f"Remove the empty_cache(){at(site_in(stack))}, which waits for the GPU."
     return (
         f"{_idle(cost, phase)} A sync in {function(stack)} keeps the host from running ahead, "
         f"which costs {gain:.0%} of the time.",
-        f"Remove the sync in {function(stack)}: keep values on the GPU and read them every few steps, "
-        "and copy inputs from pinned memory with non_blocking=True.",
+        advice,
     )
 
 
-def slow_launches(cost: Cost, phase: str, stack: Stack) -> Words:
+def slow_launches(cost: Cost, phase: str, stack: Stack, habits: Habits) -> Words:
+    ways = ["Use a larger micro-batch."] * habits.has_room
+    if habits.has_graphs:
+        ways.insert(0, "Capture more of the step in the CUDA graph.")
+    elif habits.is_compiled:
+        ways.append("Remove any graph breaks, which TORCH_LOGS=graph_breaks lists.")
+    else:
+        ways.insert(0, "Launch fewer kernels, with torch.compile or CUDA graphs.")
     where = f" It is mostly in {function(stack)}." if stack else ""
     return (
         f"{_idle(cost, phase)} The host launches work more slowly than the GPU does it.{where}",
-        "Use a larger micro-batch, or launch fewer kernels with torch.compile or CUDA graphs.",
+        " ".join(ways),
     )
 
 

@@ -145,7 +145,7 @@ def _advice(rank: Culprit) -> str:
         return "Look in dmesg for an XID, and for a kernel that does not end, then restart from a checkpoint."
     if not rank.is_silent and rank.has_own_stack:
         return (
-            "See what that line waits for, such as storage, a lock or another process. "
+            f"See what it waits for{where(rank.stack)[1:]}. It may be storage, a lock or another process. "
             "If it does not go on, restart from a checkpoint."
         )
     native = f"`py-spy dump --native --pid {rank.pid}`{failures.on_host(rank.host)}"

@@ -2,24 +2,27 @@
 
 import io
 import os
+import re
 import shlex
 import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 
+from stepwatch.engine.causes import CAUSES, Row
 from stepwatch.parsing.errors import printable
 from stepwatch.runs.folders import runs_folder
 from stepwatch.status.document import Job
 from stepwatch.status.report import Report, Run
-from stepwatch.views import failures, jobs, words
+from stepwatch.views import changes, failures, jobs, words
 from stepwatch.views.findings import FindingGroup, across_trials
 from stepwatch.views.report import attempts, trials, wording
 from stepwatch.views.report.columns import aligned
 
-SUMMARY_LINES = 16
+SUMMARY_LINES = 20
 SUMMARY_WIDTH = 110
 MOST_LISTED = 6  # phases, causes of lost time, or trials
 _LABEL_WIDTH = 13
+_BEFORE_A_UNIT = re.compile(r"(?<=\d) (?=(?:m?s|min|h|[kMG]B)\b)")
 
 
 def summary(report: Report, is_kept: bool = True, is_exiting: bool = False) -> str:
@@ -38,8 +41,10 @@ def summary(report: Report, is_kept: bool = True, is_exiting: bool = False) -> s
     if len(report.run.attempts) > 1:
         ends = (each.error or each.outcome for each in report.run.attempts[-MOST_LISTED:])
         lines += _labelled("attempts", f"{len(report.run.attempts):,}, ending with: {', '.join(ends)}")
+    to_change = list(_changes(report))
     if groups := across_trials(wording.finding_groups(report)):
-        lines += _findings(groups, room=SUMMARY_LINES - len(lines) - 1, name_jobs=len(report.jobs) > 1)
+        room = max(2, SUMMARY_LINES - len(lines) - len(to_change) - 1)
+        lines += [*_findings(groups, room, name_jobs=len(report.jobs) > 1), *to_change]
     else:
         lines += _wrapped(wording.why_no_findings(report), "  ", most=2)
     if is_kept:
@@ -74,6 +79,8 @@ def full(report: Report, width: int) -> str:
         console.print()
         for part in terminal.job_parts(job, groups, width, wording.MOST_RANKS, with_hosts=True):
             console.print(part)
+    for part in terminal.change_parts(trials.jobs_in_full(report)):
+        console.print(part)
     return "\n".join(line.rstrip() for line in buffer.getvalue().splitlines())
 
 
@@ -130,6 +137,7 @@ def _figures(job: Job) -> Iterator[str]:
         "scores": words.known((mfu, words.score(scores.mfu)), ("goodput {}", words.score(scores.goodput))),
         "a step": jobs.phases_line(dict(phases)),
         "time lost": jobs.lost_line(job, MOST_LISTED),
+        "": (note := jobs.startup_note(job)) and f"({note})",
         "memory": jobs.memory_line(job),
     }
     for label, text in rows.items():
@@ -137,22 +145,32 @@ def _figures(job: Job) -> Iterator[str]:
 
 
 def _findings(groups: list[FindingGroup], room: int, name_jobs: bool) -> Iterator[str]:
-    """Each gets a line. What room is left goes to evidence and advice, for the first ones."""
+    """Each gets a line. What room is left goes to evidence, for the first that no other explains."""
     shown = groups if len(groups) <= room else groups[: room - 1]
-    spare = room - len(groups)
+    spare, causes = room - len(groups), {group.first.cause for group in groups}
     for group in shown:
         first = group.first
         where = f"{group.ranks} of {group.job}" if name_jobs else group.ranks
         yield from _labelled(
             first.severity, ", ".join(filter(None, (f"{first.cause} on {where}", group.held)))
         )
-        for text in (group.evidence, f"Next: {first.advice}"):
-            lines = _wrapped(words.prose(text), " " * (2 + _LABEL_WIDTH), most=2)
+        if spare > 0 and causes.isdisjoint(CAUSES.get(first.cause, Row()).advised_by):
+            evidence = words.prose(group.evidence.removeprefix("At the time: "))
+            lines = _wrapped(evidence, " " * (2 + _LABEL_WIDTH), most=min(3, spare))
             spare -= len(lines)
-            if spare >= 0:
-                yield from lines
+            yield from lines
     if left_out := len(groups) - len(shown):
         yield f"  and {words.counted(left_out, 'more finding')}"
+
+
+def _changes(report: Report) -> Iterator[str]:
+    """Of several jobs, those of one that has stopped, or else of the longest."""
+    if not (advised := [job for job in report.jobs if job.changes]):
+        return
+    job = max(advised, key=lambda job: (job.changes[0].comes_first, job.time.wall_seconds or 0.0))
+    for place, line in enumerate(changes.numbered(job)):
+        first, *rest = _wrapped(line, " " * (5 + _LABEL_WIDTH), most=3 if len(job.changes) == 1 else 2)
+        yield from (*_labelled("" if place else "change first", first.lstrip()), *rest)
 
 
 def _labelled(label: str, text: str) -> list[str]:
@@ -160,11 +178,12 @@ def _labelled(label: str, text: str) -> list[str]:
 
 
 def _wrapped(text: str, indent: str, most: int) -> list[str]:
-    return textwrap.wrap(
-        text,
+    lines = textwrap.wrap(
+        _BEFORE_A_UNIT.sub("\N{NO-BREAK SPACE}", text),
         SUMMARY_WIDTH,
         initial_indent=indent,
         subsequent_indent=indent,
         max_lines=most,
         placeholder="...",
     )
+    return [line.replace("\N{NO-BREAK SPACE}", " ") for line in lines]

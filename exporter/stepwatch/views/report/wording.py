@@ -1,7 +1,7 @@
 """What the text and the page both say about a run."""
 
 from stepwatch.status.report import Report
-from stepwatch.views import findings, words
+from stepwatch.views import changes, findings, words
 from stepwatch.views.findings import FindingGroup
 
 MOST_RANKS = 32  # in a table
@@ -36,4 +36,6 @@ def why_no_findings(report: Report) -> str:
         return (
             "No rank has finished a step." if report.run.outcome == "running" else "No rank finished a step."
         )
+    if lost := changes.large_loss(report.jobs):
+        return f"No lasting fault, but {lost}"
     return "No findings so far." if report.run.outcome == "running" else "No findings."

@@ -65,8 +65,11 @@ class Floor(NamedTuple):
 
 
 def floors_of(slices: list[Slice]) -> list[Floor]:
+    """Where memory grows, a slice's least is that of its first step."""
     return [
-        Floor(each.attempt_seconds, each.least_memory) for each in slices if each.least_memory is not None
+        Floor(each.attempt_seconds - each.seconds + each.seconds / (each.steps or 1), each.least_memory)
+        for each in slices
+        if each.least_memory is not None
     ]
 
 

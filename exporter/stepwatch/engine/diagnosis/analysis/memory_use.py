@@ -6,7 +6,7 @@ from stepwatch.devices.reading import GpuReading
 from stepwatch.engine.diagnosis.analysis.steady import Steady
 from stepwatch.engine.state.rank import Rank
 
-CROWDED = 0.95  # of the GPU, by everything on it
+CROWDED, SHORT_OF_ROOM = 0.95, 0.75  # of the GPU, by everything on it
 
 
 @dataclass(frozen=True)
@@ -25,8 +25,15 @@ class MemoryUse:
 
     @property
     def is_crowded(self) -> bool:
+        return self._takes(CROWDED)
+
+    @property
+    def is_short_of_room(self) -> bool:
+        return self._takes(SHORT_OF_ROOM)
+
+    def _takes(self, share: float) -> bool:
         taken = (self.peak if self.is_cache_from_setup else self.reserved or self.peak) + self.outside
-        return self.retries > 0 or (self.capacity is not None and taken >= CROWDED * self.capacity)
+        return self.retries > 0 or (self.capacity is not None and taken >= share * self.capacity)
 
 
 def memory_use(rank: Rank, gpu: GpuReading | None, latest: Steady) -> MemoryUse | None:

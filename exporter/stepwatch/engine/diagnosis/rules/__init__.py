@@ -54,6 +54,7 @@ RANK_RULES: dict[Cause, RankRule] = {
     "optimizer_bound": _alone(phases.optimizer_bound),
     "untracked_time": phases.untracked_time,
     "checkpoint_bound": _alone(phases.checkpoint_bound),
+    "evaluation_bound": _alone(phases.evaluation_bound),
     "memory_leak": _alone(memory.leak),
     "fragmentation": _alone(memory.fragmentation),
     "oom_risk": _alone(memory.oom_risk),

@@ -34,7 +34,9 @@ def stage_imbalance(job: JobFacts) -> dict[int, Finding]:
         if most - even > facts.bar("stage_imbalance", bar) and is_heavy:
             cost, lightest = Cost((most - even) / step, most - even), min(work.values())
             figures = evidence("stage_imbalance", stage=index, work=work[index], lightest=lightest, cost=cost)
-            found |= dict.fromkeys(stage.ranks, Finding("stage_imbalance", figures, cost=cost.share))
+            found |= dict.fromkeys(
+                stage.ranks, Finding("stage_imbalance", figures, cost=cost.share, gain=cost.share)
+            )
     return found
 
 
@@ -71,7 +73,7 @@ def uneven_work(job: JobFacts) -> dict[int, Finding]:
         figures = evidence(
             "uneven_work", cost=cost, delay=delay, stages_share=heavy and heavy.cost, **_spread(facts)
         )
-        finding = Finding("uneven_work", figures, cost=cost.share, is_in_turn=True)
+        finding = Finding("uneven_work", figures, cost=cost.share, gain=cost.share, is_in_turn=True)
         found[rank] = delay.dated(finding) if delay else finding
     return found
 
@@ -88,7 +90,8 @@ def pipeline_bubble(job: JobFacts) -> dict[int, Finding]:
             spec, cost = facts.expectation.spec, Cost(waits.bubble / waits.step, waits.bubble)
             batches = spec.gradient_accumulation if "gradient_accumulation" in spec.given else None
             figures = evidence("pipeline_bubble", stages=job.stage_count, cost=cost, micro_batches=batches)
-            found[rank] = Finding("pipeline_bubble", figures, cost=cost.share)
+            # Twice the micro-batches halve the bubbles that a sample pays for.
+            found[rank] = Finding("pipeline_bubble", figures, cost=cost.share, gain=cost.share / 2)
     return found
 
 

@@ -26,9 +26,13 @@ def throttled(facts: RankFacts, job: JobFacts) -> Finding | None:
     ):
         return None  # with nothing to compare, only so low a clock is proof
     figures = {"throttle": throttle, "usual_hertz": usual_hertz, "is_by_peer": is_by_peer}
-    return Finding(
-        "throttled", evidence("throttled", compute=usual and (usual.compute, speed.compute), **figures)
+    compute = usual and (usual.compute, speed.compute)
+    gain = (
+        min(1.0, (speed.compute - usual.compute * speed.load_over(usual)) / speed.step)
+        if usual and speed.step
+        else None
     )
+    return Finding("throttled", evidence("throttled", compute=compute, **figures), gain=gain)
 
 
 def gpu_fault(facts: RankFacts) -> Finding | None:

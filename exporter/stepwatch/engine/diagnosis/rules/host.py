@@ -67,6 +67,7 @@ def cpu_starved(facts: RankFacts) -> Finding | None:
     if not facts.is_training or not steady or use.training_seconds < ENOUGH_OF_WINDOW * config.window_seconds:
         return None
     host, waiting, running = use.latest, use.share("waiting_seconds"), use.share("running_seconds")
+    workers = facts.rank.setup.loader_workers
     is_late = not facts.found.keys().isdisjoint(("straggler", "slowdown"))
     telemetry = facts.gpu.reading.telemetry if facts.gpu else None
     is_gpu_fed = bool(telemetry and (telemetry.utilization or 0) >= BUSY_GPU)
@@ -74,12 +75,14 @@ def cpu_starved(facts: RankFacts) -> Finding | None:
     if host.quota_cores and throttled >= facts.bar("cpu_starved", THROTTLED_PERIODS):
         is_tight = host.quota_cores <= 1 and not is_gpu_fed
         if is_tight or is_late or "input_bound" in facts.found:
-            return Finding("cpu_starved", evidence("cpu_quota", cores=host.quota_cores, share=throttled))
+            return Finding(
+                "cpu_starved", evidence("cpu_quota", cores=host.quota_cores, share=throttled, workers=workers)
+            )
     if waiting < facts.bar("cpu_starved", config.thresholds.cpu_wait_share):
         return None
     is_tight = (host.cores == 1 or waiting >= facts.bar("cpu_starved", NEARLY_ALWAYS)) and not is_gpu_fed
     is_costly = is_tight or (is_late and waiting >= facts.bar("cpu_starved", WAITS_A_RUN * running))
     if not is_costly or waiting * steady.seconds / steady.steps < LEAST_COST_SECONDS:
         return None
-    figures = evidence("cpu_starved", waiting=waiting, running=running, cores=host.cores)
-    return Finding("cpu_starved", figures, cost=waiting)
+    figures = evidence("cpu_starved", waiting=waiting, running=running, cores=host.cores, workers=workers)
+    return Finding("cpu_starved", figures, cost=waiting, gain=waiting)

@@ -31,9 +31,9 @@ def host_bound(facts: RankFacts) -> Finding | None:
     if (sync := greatest(lines, waits, 0.0)) and (waited := sum(waits.values())) > OF_THE_IDLENESS * share:
         # With no sync the host would do its work while the GPU does, so the shorter of the two is won.
         gain, stack = min(waited, share), lines.functions[sync].stack
-        figures = evidence("costly_sync", cost=cost, phase=phase, stack=stack, gain=gain)
+        figures = evidence("costly_sync", cost=cost, phase=phase, stack=stack, gain=gain, habits=facts.habits)
         return Finding("host_bound", figures, cost=share, gain=gain, stack=stack)
     busiest = greatest(lines, lines.shares(phases), OF_THE_IDLENESS * share)
     stack = lines.functions[busiest].stack if busiest and origin_of(busiest[1]) != RUNTIME else ()
-    figures = evidence("slow_launches", cost=cost, phase=phase, stack=stack)
+    figures = evidence("slow_launches", cost=cost, phase=phase, stack=stack, habits=facts.habits)
     return Finding("host_bound", figures, cost=share, gain=share, stack=stack)

@@ -2,10 +2,13 @@
 
 import itertools
 import statistics
+from functools import partial
 
 from stepwatch.engine.diagnosis.analysis.history import Floor, floors_of
 from stepwatch.engine.diagnosis.facts import RankFacts
-from stepwatch.engine.diagnosis.finding import Finding, evidence
+from stepwatch.engine.diagnosis.finding import Evidence, Finding, evidence
+from stepwatch.engine.state.rank import OutOfMemory
+from stepwatch.wire.messages import Stack
 
 BLOCKS = 6
 LEAST_RISE = 0.2  # of the mean rise between blocks; a single jump is not a leak
@@ -14,6 +17,8 @@ LEAK_WITH_NO_CAPACITY = 0.02  # of the memory in use, in a window or in a minute
 UNUSED_WHEN_CROWDED = 0.4  # of the fragmentation threshold
 LEAST_UNUSED_BYTES = 1e9
 LEAST_SURPRISE_BYTES = 256e6
+OF_THE_HELD = 0.05  # when memory ran out, for growth or a loaded file to be the reason
+LONG_BATCH = 1.3  # times the usual
 
 
 def leak(facts: RankFacts) -> Finding | None:
@@ -39,7 +44,8 @@ def leak(facts: RankFacts) -> Finding | None:
             return None
     elif facts.bar("memory_leak", left) > facts.config.thresholds.leak_horizon_seconds:
         return None
-    figures = evidence("memory_leak", rate=rate, held=floors[-1].bytes, left=left)
+    step = sum(piece.seconds for piece in steady.slices) / steady.steps
+    figures = evidence("memory_leak", rate=rate, step_seconds=step, held=floors[-1].bytes, left=left)
     level, risen = _last_level(sorted({*history.floors, *floors}))
     return Finding(
         "memory_leak", figures, left, began_at=steady.time_of(level), precision_seconds=risen - level
@@ -76,11 +82,16 @@ def fragmentation(facts: RankFacts) -> Finding | None:
         return None
     if use.reserved is None or use.is_lower_bound or (use.is_cache_from_setup and not use.retries):
         return None
+    if not use.is_short_of_room:  # a cache costs nothing while the card has room to spare
+        return None
     unused = use.reserved - use.peak
     threshold = facts.config.thresholds.fragmentation * (UNUSED_WHEN_CROWDED if use.is_crowded else 1)
     if unused <= facts.bar("fragmentation", max(threshold * use.reserved, LEAST_UNUSED_BYTES)):
         return None
-    return Finding("fragmentation", evidence("fragmentation", use=use))
+    return Finding(
+        "fragmentation",
+        evidence("fragmentation", use=use, is_expandable=bool(facts.rank.setup.expandable_segments)),
+    )
 
 
 def oom_risk(facts: RankFacts) -> Finding | None:
@@ -91,7 +102,7 @@ def oom_risk(facts: RankFacts) -> Finding | None:
         is_full = facts.bar("oom_risk", free) < facts.config.thresholds.free_memory * capacity
     if not is_full and ("fragmentation" in facts.found or not use.is_crowded):
         return None
-    return Finding("oom_risk", evidence("oom_risk", use=use))
+    return Finding("oom_risk", evidence("oom_risk", use=use, spec=facts.expectation.spec))
 
 
 def over_prediction(facts: RankFacts) -> Finding | None:
@@ -115,10 +126,31 @@ def out_of_memory(facts: RankFacts) -> Finding | None:
             return None
     elif age > config.window_seconds:
         return None
-    peak = facts.expectation.peak_of(facts.rank)
     stack = (facts.rank.bye.stack or ()) if failure.was_fatal else ()
-    predicted = peak.allocated_bytes if peak else None
-    figures = evidence(
-        "out_of_memory", failure=failure, age=age, stack=stack, predicted=predicted, remedy=facts.remedy
+    figures = _why_it_ran_out(facts, failure, stack)
+    same = "memory_leak" if figures.kind == "leaked" else None
+    return Finding(
+        "out_of_memory", figures, is_certain=True, began_at=failure.at, stack=stack, same_change_as=same
     )
-    return Finding("out_of_memory", figures, is_certain=True, began_at=failure.at, stack=stack)
+
+
+def _why_it_ran_out(facts: RankFacts, failure: OutOfMemory, stack: Stack) -> Evidence:
+    """Training itself is too large only where nothing else took the room."""
+    memory, remedy = failure.memory, facts.remedy
+    told = partial(evidence, failure=failure, stack=stack)
+    least = OF_THE_HELD * (memory.allocated_at_failure or 0.0)
+    growth, has_gradients = memory.evaluation_growth, bool(memory.evaluation_gradients)
+    if growth and growth > max(least, memory.leaked or 0.0):
+        return told("evaluation_grew", growth=growth, has_gradients=has_gradients)
+    if memory.leaked_a_step and (memory.leaked or 0.0) > least:
+        return told("leaked", held=memory.leaked, a_step=memory.leaked_a_step)
+    if growth is not None:
+        return told("evaluation_batch", has_gradients=has_gradients)
+    if (memory.batch_over_usual or 0.0) > LONG_BATCH:
+        return told("long_batch", times=memory.batch_over_usual)
+    if (memory.held_since_loading or 0.0) > least and (remedy is None or remedy.was_expected_to_fit):
+        return told("held_since_loading", held=memory.held_since_loading, site=facts.rank.setup.loaded_at)
+    peak = facts.expectation.peak_of(facts.rank)
+    return told(
+        "too_large", spec=facts.expectation.spec, predicted=peak and peak.allocated_bytes, remedy=remedy
+    )

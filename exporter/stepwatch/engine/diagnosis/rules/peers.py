@@ -19,6 +19,7 @@ AMONG_UNEVEN = 1.5  # times the standard errors, as some rank always draws sever
 BY_CHANCE = 0.005  # that delays which strike any rank would all have struck the same few
 OF_THE_SUSPECTS = 0.25  # the most that their peers may be delayed
 _IN_TURN = frozenset({"uneven_work", "input_bound", "gc_pauses"})
+_OWN_CAUSES: dict[object, str | None] = {"data": "input_bound", "gc": "gc_pauses"}  # by phase
 
 
 def stragglers(job: JobFacts) -> dict[int, Finding]:
@@ -75,7 +76,9 @@ def _slow(job: JobFacts, paces: Mapping[int, Pace], stage: Stage, busiest: float
         figures = evidence(
             "straggler", work=(usual.work, work), peer=stage.usual, slow=slow, share=cost, **why
         )
-        found[number] = Finding("straggler", figures, cost=cost)
+        same = "throttled" if why["throttle"] is not None else None
+        same = _OWN_CAUSES.get(why["phase"], same)
+        found[number] = Finding("straggler", figures, cost=cost, gain=cost, same_change_as=same)
     return found
 
 
@@ -104,8 +107,11 @@ def _often_late(job: JobFacts, stage: Stage) -> dict[int, Finding]:
     found = {}
     for number, own in recurring.items():
         phase = max(own.delays, key=lambda delay: delay.seconds).phase
-        figures = evidence("often_late", phase=phase, delay=own)
-        found[number] = own.dated(Finding("straggler", figures, cost=own.share))
+        figures = evidence("often_late", phase=phase, delay=own, habits=job.ranks[number].habits)
+        same = _OWN_CAUSES.get(phase)
+        found[number] = own.dated(
+            Finding("straggler", figures, cost=own.share, gain=own.share, same_change_as=same)
+        )
     return found
 
 
@@ -138,13 +144,22 @@ def _communication_bound(job: JobFacts, paces: Mapping[int, Pace], most: float) 
     if len(least_waits) < max(job.world_size, len(job.ranks), 1):
         return {}
     transfer, found = min(most, *least_waits), {}
+    spans_nodes = len({facts.rank.hello.host for facts in job.ranks.values()}) > 1
     for number, pace in paces.items():
         facts, share = job.ranks[number], transfer / (pace.work + pace.wait or math.inf)
         bar = facts.bar("communication_bound", facts.config.thresholds.communication_share)
         if share > bar and transfer > facts.bar("communication_bound", LEAST_COST_SECONDS):
             busiest = _busiest_collective(facts)
-            figures = evidence("communication_bound", cost=Cost(share, transfer), busiest=busiest)
-            found[number] = Finding("communication_bound", figures, cost=share)
+            figures = evidence(
+                "communication_bound",
+                cost=Cost(share, transfer),
+                busiest=busiest,
+                spec=facts.expectation.spec,
+                spans_nodes=spans_nodes,
+                has_room=facts.habits.has_room,
+            )
+            # Twice the work for each exchange halves the exchanges.
+            found[number] = Finding("communication_bound", figures, cost=share, gain=share / 2)
     return found
 
 
@@ -159,6 +174,7 @@ def _why_slow(facts: RankFacts, peer: RankFacts, excess: float) -> dict[str, obj
     return {
         "phase": phase if longer >= excess / 2 else None,
         "longer": longer,
+        "habits": facts.habits,
         "throttle": facts.gpu.throttle.reasons if facts.gpu and facts.gpu.throttle else None,
         "tokens": (usual_tokens, tokens) if has_more else None,
     }

@@ -1,25 +1,52 @@
 """A phase takes too much of the step, or steps have become slower."""
 
+from dataclasses import replace
+
 from stepwatch.config import Thresholds
 from stepwatch.engine.causes import CAUSES, Cause
 from stepwatch.engine.diagnosis.analysis.history import Speed
+from stepwatch.engine.diagnosis.analysis.loader import epoch_starts, loader_of
 from stepwatch.engine.diagnosis.analysis.pace import collective_time
 from stepwatch.engine.diagnosis.analysis.steady import Cost, quantile
-from stepwatch.engine.diagnosis.facts import LEAST_COST_SECONDS, JobFacts, RankFacts
+from stepwatch.engine.diagnosis.facts import LEAST_COST_SECONDS, WHILE_HELD, JobFacts, RankFacts
 from stepwatch.engine.diagnosis.finding import Finding, evidence
 from stepwatch.engine.diagnosis.rules.balance import turns_cost
+from stepwatch.engine.state.breaks import Breaks, Schedule
 
 ENOUGH_TO_COMPARE = 5  # slices
 JITTERS = 3  # by which steps of random length may be slower for a while
+LEAST_AT_STARTS_SECONDS = 0.5  # in all, as any loader takes a moment to begin
+RARER = (5, 10, 20, 50, 100)
 
 
 def input_bound(facts: RankFacts, job: JobFacts) -> Finding | None:
+    if at_starts := _slow_epoch_starts(facts):
+        return at_starts
     if in_turn := _stalls_in_turn(facts, job, "data"):
         return in_turn
     if (cost := _cost_over_bar(facts, "data")) is None:
         return _recurring_stalls(facts, job, "data")
-    sm_active = facts.gpu.reading.sm_active if facts.gpu else None
-    return Finding("input_bound", evidence("input_bound", cost=cost, sm_active=sm_active), cost=cost.share)
+    sm_active, loader = facts.gpu.reading.sm_active if facts.gpu else None, loader_of(facts.rank, cost.share)
+    figures = evidence("input_bound", cost=cost, sm_active=sm_active, loader=loader, stack=())
+    return Finding("input_bound", figures, cost=cost.share, gain=loader.gain)
+
+
+def _slow_epoch_starts(facts: RankFacts) -> Finding | None:
+    """Every epoch pays it, so the second is proof."""
+    if facts.steady is None or (starts := epoch_starts(facts.rank, facts.steady)) is None:
+        return None
+    is_over = starts.share > facts.bar("input_bound", facts.config.thresholds.input_share)
+    if not is_over or starts.share * (starts.last - starts.first) < LEAST_AT_STARTS_SECONDS:
+        return None
+    return Finding(
+        "input_bound",
+        evidence("slow_epoch_starts", starts=starts, setup=facts.rank.setup),
+        cost=starts.share,
+        gain=min(1.0, starts.share / (facts.rank.share_in_steps or 1.0)),  # its period is of all the time
+        began_at=starts.first,
+        recurred_at=starts.last,
+        precision_seconds=starts.period,
+    )
 
 
 def gc_pauses(facts: RankFacts, job: JobFacts) -> Finding | None:
@@ -27,15 +54,17 @@ def gc_pauses(facts: RankFacts, job: JobFacts) -> Finding | None:
         return in_turn
     if (cost := _cost_over_bar(facts, "gc")) is None:
         return _recurring_stalls(facts, job, "gc")
-    return Finding("gc_pauses", evidence("gc_pauses", cost=cost), cost=cost.share)
+    figures = evidence("gc_pauses", cost=cost, habits=facts.habits)
+    return Finding("gc_pauses", figures, cost=cost.share, gain=cost.share)
 
 
 def optimizer_bound(facts: RankFacts) -> Finding | None:
     if (cost := _cost_over_bar(facts, "optimizer")) is None:
         return None
     is_offloaded = facts.expectation.spec.offload in ("optimizer", "all")
-    figures = evidence("optimizer_bound", cost=cost, is_offloaded=is_offloaded)
-    return Finding("optimizer_bound", figures, cost=cost.share)
+    can_fuse = bool(facts.rank.setup.can_fuse_optimizer)
+    figures = evidence("optimizer_bound", cost=cost, is_offloaded=is_offloaded, can_fuse=can_fuse)
+    return Finding("optimizer_bound", figures, cost=cost.share, gain=cost.share / 2)
 
 
 def untracked_time(facts: RankFacts, job: JobFacts) -> Finding | None:
@@ -58,26 +87,46 @@ def untracked_time(facts: RankFacts, job: JobFacts) -> Finding | None:
         cost = Cost(cost.share * (1 - in_collectives / cost.seconds), cost.seconds - in_collectives)
     if cost.share <= bar or cost.seconds <= facts.bar("untracked_time", LEAST_COST_SECONDS):
         return None
-    return Finding("untracked_time", evidence("untracked_time", cost=cost), cost=cost.share)
+    figures = evidence("untracked_time", cost=cost, habits=facts.habits, stack=())
+    return Finding("untracked_time", figures, cost=cost.share, gain=cost.share)
 
 
 def checkpoint_bound(facts: RankFacts) -> Finding | None:
-    if facts.steady is None:
+    bar = facts.bar("checkpoint_bound", facts.config.thresholds.checkpoint_share)
+    if (each := _too_often(facts, facts.rank.checkpoints, bar)) is None:
         return None
-    saving = facts.rank.checkpoints.schedule(facts.rank.attempt.seconds, facts.config.window_seconds)
-    if saving is None or saving.seconds < LEAST_COST_SECONDS:
-        return None
-    share = saving.seconds / saving.period
-    if share <= facts.bar("checkpoint_bound", facts.config.thresholds.checkpoint_share):
-        return None
-    return Finding(
-        "checkpoint_bound",
-        evidence("checkpoint_bound", seconds=saving.seconds, period=saving.period),
-        cost=share,
-        began_at=facts.steady.time_of(saving.first),
-        recurred_at=facts.steady.time_of(saving.last),
-        precision_seconds=saving.period,
+    times, is_async = (
+        _rarer(each, facts.config.thresholds.checkpoint_share),
+        bool(facts.rank.setup.saves_async),
     )
+    figures = evidence("checkpoint_bound", each=each, times=times, is_async=is_async)
+    return _dated(Finding("checkpoint_bound", figures, gain=each.share * (1 - 1 / times)), each, facts)
+
+
+def evaluation_bound(facts: RankFacts) -> Finding | None:
+    bar = facts.bar("evaluation_bound", facts.config.thresholds.evaluation_share)
+    if (each := _too_often(facts, facts.rank.evaluations, bar)) is None:
+        return None
+    times = _rarer(each, facts.config.thresholds.evaluation_share)
+    figures = evidence("evaluation_bound", each=each, times=times)
+    return _dated(Finding("evaluation_bound", figures, gain=each.share * (1 - 1 / times)), each, facts)
+
+
+def _too_often(facts: RankFacts, breaks: Breaks, bar: float) -> Schedule | None:
+    each = breaks.schedule(facts.rank.attempt.seconds, facts.config.window_seconds) if facts.steady else None
+    return each if each and each.seconds >= LEAST_COST_SECONDS and each.share > bar else None
+
+
+def _rarer(each: Schedule, bar: float) -> int:
+    """How many times less often leaves it well under the bar."""
+    left = {times: each.seconds / (each.seconds + times * (each.period - each.seconds)) for times in RARER}
+    return next((times for times in RARER if left[times] < WHILE_HELD * bar), RARER[-1])
+
+
+def _dated(finding: Finding, each: Schedule, facts: RankFacts) -> Finding:
+    assert facts.steady
+    first, last = facts.steady.time_of(each.first), facts.steady.time_of(each.last)
+    return replace(finding, cost=each.share, began_at=first, recurred_at=last, precision_seconds=each.period)
 
 
 def slowdown(facts: RankFacts, job: JobFacts) -> Finding | None:
@@ -114,7 +163,7 @@ def slowdown(facts: RankFacts, job: JobFacts) -> Finding | None:
     step = Speed.of(latest, 0.5).step
     in_phase = usual.phases.get(grown, 0.0), latest.phases[grown]
     figures = evidence("slowdown", step=(usual.step, step), phase=grown, in_phase=in_phase)
-    return Finding("slowdown", figures, cost=1 - usual.step / step)
+    return Finding("slowdown", figures, cost=1 - usual.step / step, gain=1 - usual.step / step)
 
 
 def _may_soon_be_explained(facts: RankFacts, job: JobFacts, before: float, now: float) -> bool:
@@ -156,9 +205,8 @@ def _stalls_in_turn(facts: RankFacts, job: JobFacts, phase: str) -> Finding | No
     if seconds < own / 4:  # the ranks stall together
         return None
     cost = Cost((seconds + own) / step, seconds + own)
-    return Finding(
-        cause, evidence("stalls_in_turn", phase=phase, cost=cost), cost=cost.share, is_in_turn=True
-    )
+    figures = evidence("stalls_in_turn", phase=phase, cost=cost, habits=facts.habits)
+    return Finding(cause, figures, cost=cost.share, gain=cost.share, is_in_turn=True)
 
 
 def _recurring_stalls(facts: RankFacts, job: JobFacts, phase: str) -> Finding | None:
@@ -170,5 +218,5 @@ def _recurring_stalls(facts: RankFacts, job: JobFacts, phase: str) -> Finding | 
         return None
     if not any(d.phase == phase and d.seconds >= delay.seconds / 2 for d in facts.history.delays.kept):
         return None
-    figures = evidence("recurring_stalls", phase=phase, delay=delay)
-    return delay.dated(Finding(cause, figures, cost=delay.share, is_in_turn=True))
+    figures = evidence("recurring_stalls", phase=phase, delay=delay, habits=facts.habits)
+    return delay.dated(Finding(cause, figures, cost=delay.share, gain=delay.share, is_in_turn=True))
