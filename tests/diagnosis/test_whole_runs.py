@@ -163,4 +163,4 @@ def test_a_gpu_that_nvml_does_not_see_is_known_from_the_hello(model, mfu):
     (shown,) = node.status().jobs
     (rank,) = shown.ranks
     assert (rank.scores.mfu, rank.memory.capacity_bytes, rank.host, rank.pid) == (mfu, 16 * GB, "a", 7)
-    assert (shown.description["flop_per_token"], shown.description["tensor_parallel"]) == (989e9, 1)
+    assert (shown.description["flop_per_token"], shown.description["tensor_parallel"]) == (989e9, None)

@@ -102,6 +102,51 @@ def a_teacher_that_is_dropped():
         teacher = None  # noqa: F841
 
 
+@loop(tokens=None, samples=24, memory_model_state_bytes=(12 + 4) * 110)
+def an_average_inside_the_module():
+    class Task(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.model = nn.Linear(10, 10)
+            self.average = copy.deepcopy(self.model).eval()
+
+        def forward(self, x):
+            return self.model(x).mean()
+
+    task = Task()
+    optimizer = torch.optim.SGD(task.model.parameters(), momentum=0.9)
+    for _ in range(3):
+        task(torch.randn(8, 10)).backward()
+        optimizer.step()
+
+
+@loop(tokens=3 * 8 * (16 + 112), samples=24)
+def two_towers_in_a_loss():
+    class Contrastive(nn.Embedding):
+        def forward(self, sides):
+            query, passage = (nn.Embedding.forward(self, side["input_ids"]).mean(1) for side in sides)
+            return nn.functional.cross_entropy(query @ passage.T, torch.arange(8))
+
+    sides = [{"input_ids": torch.randint(9, (8, n)), "attention_mask": torch.ones(8, n)} for n in (16, 112)]
+    train(Contrastive(9, 4), batches=[sides] * 3)
+
+
+@loop(tokens=60)
+def two_towers_by_keyword():
+    class Pair(Model):
+        def forward(self, query_input_ids, passage_input_ids, labels):
+            return super().forward(query_input_ids) + super().forward(passage_input_ids)
+
+    model = Pair()
+    train(lambda x: model(query_input_ids=x, passage_input_ids=batch(), labels=batch()), model.parameters())
+
+
+@loop(tokens=60)
+def two_towers_with_their_own_weights():
+    query, passage = Model(), Model()
+    train(lambda x: query(x) * passage(batch()), [*query.parameters(), *passage.parameters()])
+
+
 @loop()
 def sub_groups():
     model = Model()

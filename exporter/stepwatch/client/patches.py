@@ -25,6 +25,7 @@ PATCHES = {
     "modules": "forward time and tokens",
     "backward": "backward time and the loss",
     "optimizer": "steps",
+    "flop": "counted FLOP",
     "trials": "the trials of a sweep",
     "pools": "the last steps of a pool's workers",
     "grad_scaler": "skipped updates",
@@ -45,12 +46,23 @@ PATCHES = {
     "megatron": "Megatron Core's phases and stages",
     "lightning": "Lightning's phases",
     "huggingface": "saving, evaluation and generation in Hugging Face's libraries",
+    "keras": "Keras's steps and phases",
     "grain": "data wait in Grain",
     "ray": "Ray's workers, and the end of Ray Train's function",
 }
 # If one of these stopped in mid-run, the others would go on to wrong counts. So they all stop with it.
 COUNTING = frozenset(
-    {"modules", "backward", "optimizer", "compile", "cuda_graphs", "collectives", "deepspeed", "megatron"}
+    {
+        "modules",
+        "backward",
+        "optimizer",
+        "compile",
+        "cuda_graphs",
+        "collectives",
+        "deepspeed",
+        "megatron",
+        "keras",
+    }
 )
 _applying: list[str] = []
 

@@ -23,6 +23,9 @@ def job_status(job: JobView) -> document.Job:
     # A restart on fewer ranks leaves the others out of all but the time.
     current = [rank for rank in ranks if rank.rank < (job.world_size or rank.rank + 1)] or ranks
     states = {rank.state for rank in current}
+    scores = _job_scores([rank.scores for rank in current], spec)
+    has_step = any(rank.scores.step_seconds is not None for rank in current)
+    reasons = [rank.no_mfu for rank in job.shown_ranks if has_step != (rank.no_mfu.reason == "no_steps")]
     return document.Job(
         name=job.name,
         owner={key: value for key, value in job.owner._asdict().items() if value},
@@ -35,7 +38,8 @@ def job_status(job: JobView) -> document.Job:
         ended=job.ended,
         duration_seconds=job.duration_seconds,
         scores_cover="run" if job.covers_run else "window",
-        scores=_job_scores([rank.scores for rank in current], spec),
+        scores=scores,
+        why_no_mfu=reasons[0] if reasons and scores.mfu is None else None,
         time=_job_time([rank.time for rank in ranks]),
         prediction=document.Prediction(
             peak_allocated_bytes=prediction.peak.allocated_bytes if prediction.peak else None,
@@ -60,13 +64,10 @@ def summary_of(job: JobView) -> Summary:
 
 
 def _description(job: JobView) -> dict[str, str | int | float | bool | None]:
-    """Keys that were not given have their defaults, unless the job says nothing of itself."""
+    """A default is no fact about the job, so a key that was neither seen nor given is None."""
     spec = job.expectation.spec
-    is_described = bool(spec.given - {"world_size"})
-    keys = {key: getattr(spec, key, None) if is_described else None for key in JOB_KEYS}
-    for key in ("parameters", "trainable_parameters"):
-        if spec.other_models and (count := getattr(spec, key)) is not None:
-            keys[key] = count + getattr(spec.other_models, key)
+    keys = {key: getattr(spec, key, None) if key in spec.given else None for key in JOB_KEYS}
+    keys |= {key: spec.of_all_models(key) for key in ("parameters", "trainable_parameters")}
     if spec.micro_batch_size:
         keys["train_batch_size"] = spec.micro_batch_size * spec.gradient_accumulation * spec.data_parallel
     return {

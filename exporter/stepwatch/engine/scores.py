@@ -6,6 +6,7 @@ from stepwatch.engine.state.rank import Rank
 from stepwatch.engine.state.step_totals import NOT_LEARNING_SECONDS, StepTotals
 from stepwatch.engine.state.window import Slice
 from stepwatch.model import OptimizationEfficiency
+from stepwatch.status.document import NoMfu
 
 ARRIVAL_JITTER_SECONDS = 0.25  # the client sends five times a second
 OVERDUE_SECONDS = 1.0
@@ -40,7 +41,7 @@ class Efficiency:
 def rates_of(rank: Rank, slices: list[Slice], recent: StepTotals, now: float, watts: float | None) -> Rates:
     """`recent` is the sum of `slices` without hangs. A live rank that stands still has a speed of 0."""
     has_stopped = not slices and rank.status == "running" and bool(rank.window.slices)
-    if not recent.seconds and not has_stopped:
+    if (not recent.seconds and not has_stopped) or not _has_stepped(rank):
         return Rates()
     goodput = None
     if rank.attempt.compute_seconds:
@@ -60,19 +61,25 @@ def rates_of(rank: Rank, slices: list[Slice], recent: StepTotals, now: float, wa
 
 def run_rates(rank: Rank, steps: StepTotals, with_warm_up: bool) -> Rates:
     """`steps` is the sum of the run's steady steps, or of all if it has had no more than its warm-up."""
-    if not steps.seconds:
+    if not steps.seconds or not _has_stepped(rank):
         return Rates()
     speeds = {unit: steps.counts[unit] / steps.seconds for unit in _UNITS if unit in steps.counts}
     return _rates(rank, steps, rank.ledger.goodput(with_warm_up), speeds, rank.ledger.mean_watts)
+
+
+def _has_stepped(rank: Rank) -> bool:
+    """Without steps, start-up cannot be told from training, nor an update from lost time."""
+    return bool(rank.attempt.steps or rank.earlier_attempts.steps)
 
 
 def _rates(
     rank: Rank, steps: StepTotals, goodput: float | None, speeds: dict[str, float], watts: float | None
 ) -> Rates:
     basis, mfu, speed = rank.ledger.mfu_basis, None, speeds.get("tokens")
-    is_fed = speed is not None or "positions" in rank.attempt.counts or "positions" in steps.counts
-    if basis and is_fed and (flop := basis.flop_of(steps.counts)) is not None:
-        mfu = flop / steps.seconds / basis.peak_flops if flop else 0.0
+    if basis and (flop := basis.flop_of(steps.counts, steps.steps)):
+        mfu = flop / steps.seconds / basis.peak_flops
+    elif basis and not steps.steps and basis.flop_of(rank.attempt.counts, rank.attempt.steps):
+        mfu = 0.0
     return Rates(
         goodput=goodput,
         mfu=mfu,
@@ -81,6 +88,17 @@ def _rates(
         step_seconds=_step_seconds(steps),
         joules_per_token=watts / speed if watts and speed else None,
     )
+
+
+def why_no_mfu(rank: Rank) -> NoMfu:
+    hello = rank.hello
+    if not _has_stepped(rank):
+        return NoMfu("no_steps")
+    if rank.ledger.mfu_basis is None:
+        return NoMfu("unknown_gpu", hello.gpu_model) if hello.gpu_model or hello.gpu else NoMfu("no_gpu")
+    if hello.setup and hello.setup.hides_flop:
+        return NoMfu("hidden_flop", hello.setup.hides_flop)
+    return NoMfu("flop_vary" if "flop" in rank.attempt.counts else "not_counted")
 
 
 def _step_seconds(steps: StepTotals) -> float | None:

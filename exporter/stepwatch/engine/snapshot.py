@@ -12,7 +12,15 @@ from stepwatch.engine.diagnosis.finding import Finding
 from stepwatch.engine.diagnosis.partial import RankPart
 from stepwatch.engine.ending import Verdict
 from stepwatch.engine.priorities import Change, changes_of
-from stepwatch.engine.scores import Efficiency, Rates, bus_bandwidths, efficiency_of, rates_of, run_rates
+from stepwatch.engine.scores import (
+    Efficiency,
+    Rates,
+    bus_bandwidths,
+    efficiency_of,
+    rates_of,
+    run_rates,
+    why_no_mfu,
+)
 from stepwatch.engine.state.job import Expectation, Job
 from stepwatch.engine.state.owner import Owner
 from stepwatch.engine.state.rank import Pause, Rank, Status
@@ -23,6 +31,7 @@ from stepwatch.holders.holder import Holder, Holders
 from stepwatch.jobspec import JobConfig
 from stepwatch.model.peak import Peak
 from stepwatch.status import document
+from stepwatch.status.document import NoMfu
 from stepwatch.wire.fields import Field
 from stepwatch.wire.messages import Bye, Heartbeat, Place, Setup
 
@@ -41,6 +50,7 @@ class RankView:
     efficiency: Efficiency
     bus_bandwidth: Mapping[str, float]
     rates: Rates
+    no_mfu: NoMfu  # why, should it have none
     totals: Totals
     findings: tuple[Finding, ...]  # the most urgent first
     pace: Pace | None
@@ -262,6 +272,7 @@ def _view_rank(
         efficiency=efficiency_of(recent) if rank.attempt.steps else Efficiency(),
         bus_bandwidth=bus_bandwidths(recent),
         rates=rates_of(rank, slices, recent, now, diagnosis.watts),
+        no_mfu=why_no_mfu(rank),
         totals=rank.ledger.totals(),
         findings=diagnosis.findings.current(now),
         pace=pace,

@@ -7,7 +7,7 @@ from stepwatch.model.peak import COMPONENTS, Peak
 from stepwatch.model.rehearsed import Rehearsed
 from stepwatch.parsing.document import Node
 from stepwatch.parsing.files import read_json
-from stepwatch.parsing.values import boolean, text, whole
+from stepwatch.parsing.values import boolean, rate, text, whole
 
 _BYTES = whole(0, 10**15)
 # Every other key bears on the peak.
@@ -40,7 +40,9 @@ def read_rehearsal(path: Path) -> Rehearsed:
         device_high_bytes=_required(device, "high").parse(_BYTES),
     )
     job = answer.section("job")
-    return Rehearsed(peak, {key: JOB_KEYS[key].read(job[key]) for key in _COMPARED if key in job})
+    keys = {key: JOB_KEYS[key].read(job[key]) for key in _COMPARED if key in job}
+    flop = answer.entries().get("flop_per_step")
+    return Rehearsed(peak, keys, flop.parse(rate) if flop else None)
 
 
 def _required(node: Node, key: str) -> Node:

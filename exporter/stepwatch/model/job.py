@@ -81,6 +81,11 @@ class JobSpec:
         """Whether it runs on that version or a later one."""
         return not self.pytorch_version or tuple(map(int, self.pytorch_version.split("."))) >= first
 
+    def of_all_models(self, key: str) -> int | None:
+        """`parameters` or `trainable_parameters`, with those of the other models."""
+        count: int | None = getattr(self, key)
+        return None if count is None else count + getattr(self.other_models, key, 0)
+
     @property
     def missing_batch_keys(self) -> list[str]:
         return [key for key in ("micro_batch_size", "sequence_length") if getattr(self, key) is None]

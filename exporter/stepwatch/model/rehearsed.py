@@ -1,4 +1,4 @@
-"""A peak that a rehearsal measured, which takes the planner's place for the same job."""
+"""What a rehearsal measured, which takes the place of the planner's figures for the same job."""
 
 import math
 from collections.abc import Mapping
@@ -11,9 +11,21 @@ COUNT_TOLERANCE = 0.01  # a config may round a count, as 8B does
 
 
 @dataclass(frozen=True)
+class RehearsedStep:
+    flop: float  # of one rank
+    tokens: int | None
+
+    def flop_of(self, steps: float, tokens: float) -> float | None:
+        """None for steps that hold other amounts of text."""
+        is_alike = math.isclose(tokens / steps, self.tokens or 0, rel_tol=COUNT_TOLERANCE)
+        return self.flop * steps if is_alike or not self.tokens else None
+
+
+@dataclass(frozen=True)
 class Rehearsed:
     peak: Peak
     keys: Mapping[str, object]  # of the job that was rehearsed
+    flop_per_step: float | None = None
 
     def differences(self, keys: Mapping[str, object]) -> list[str]:
         """A key that either side does not know is no difference."""

@@ -15,8 +15,8 @@ def plan_as_json(plan: Plan) -> dict[str, object]:
     spec, peak = plan.spec, plan.prediction.peak
     return {
         "name": spec.name,
-        "parameters": spec.parameters,
-        "trainable_parameters": spec.trainable_parameters,
+        "parameters": spec.of_all_models("parameters"),
+        "trainable_parameters": spec.of_all_models("trainable_parameters"),
         "job": _job(plan),
         **_figures(peak),
         "peak_phase": peak.phase if peak else None,

@@ -78,6 +78,11 @@ class Scores(Struct, frozen=True, kw_only=True):
     joules_per_token: float | None
 
 
+class NoMfu(Struct, frozen=True):
+    reason: str  # no_steps, no_gpu, unknown_gpu, hidden_flop, flop_vary or not_counted
+    name: str | None = None  # of the GPU, or of what hides the FLOP
+
+
 class Time(Struct, frozen=True, kw_only=True):
     """Since the start. A job's is the sum over its ranks."""
 
@@ -139,13 +144,14 @@ class Job(Struct, frozen=True, kw_only=True):
     outcome: Outcome | None = None  # once no rank is connected
     cause: EndCause | None = None
     world_size: int | None
-    description: dict[str, str | int | float | bool | None]  # every job key, resolved
+    description: dict[str, str | int | float | bool | None]  # every job key; None unless seen or given
     started: float | None  # Unix time
     ended: float | None  # None while any rank is connected
     duration_seconds: float | None
     scores_cover: str  # "window", or "run": its steady steps
     scores: Scores
     time: Time
+    why_no_mfu: NoMfu | None = None
     prediction: Prediction
     ranks: list[Rank]
     changes: list[Change] = []  # what to change first, at most three

@@ -33,9 +33,22 @@ _OFF = {
     **{f"{axis}_parallel": 1 for axis in AXES},
     **dict.fromkeys(("sequence_parallel", "lora_rank", "lora_dropout", "upcast_unquantized"), 0),
 }
-_OF_TRANSFORMERS = {"attention": "sdpa", "loss": "standard", "objective": "sft"}
 LARGE_STARTUP = 0.02
 WHY_NO_STARTUP = "goodput leaves start-up out, as it is paid once however long the run"
+_GIVE_FLOP = "Give `rehearsal`, `model` or `flop_per_token` in the config."
+_NO_MFU = {
+    "no_gpu": "no rank reported a GPU. For another device, give `peak_flops` in the config.",
+    "unknown_gpu": "the peak of {} is not known. Give its FLOP a second as `peak_flops` in the config.",
+    "hidden_flop": "stepwatch cannot count the FLOP in {}. " + _GIVE_FLOP,
+    "flop_vary": "the FLOP change from step to step, and do not follow from the inputs' shapes. "
+    + _GIVE_FLOP,
+    "not_counted": "no matrix product was counted in its steps, as when a CUDA graph runs them. "
+    + _GIVE_FLOP,
+}
+UNSEEN_STEPS = (
+    "No scores: stepwatch saw no update of the weights. It sees the optimizers of torch.optim, DeepSpeed and "
+    "Keras. Any other loop can report its steps through stepwatch.connect()."
+)
 IMPLAUSIBLE_MFU = "An MFU above 100% cannot be right: check the tokens, flop_per_token and peak_flops."
 WHY_COSTS_DIFFER = (
     "A finding gives its cost in the steady steps while it held. Time lost is a share of all ranks' time "
@@ -61,7 +74,7 @@ def scores(job: Job) -> list[Score]:
             words.score(known.mfu),
             "MFU {}",
             "The model's FLOP a second over the GPU's peak.",
-            "This job has none: it needs tokens, a known model and a known GPU.",
+            "This job has none.",
         ),
         Score(
             "goodput",
@@ -103,6 +116,16 @@ def scores(job: Job) -> list[Score]:
 
 def scores_line(job: Job) -> str:
     return words.known(*((score.form, score.value) for score in scores(job)))
+
+
+def mfu_note(job: Job) -> str:
+    """Why there is none, and what to do about it."""
+    if (why := job.why_no_mfu) is None:
+        return ""
+    if why.reason == "no_steps":
+        has_trained = job.state == "finished" and job.time.productive_seconds
+        return UNSEEN_STEPS if has_trained else ""
+    return "No MFU: " + _NO_MFU.get(why.reason, _NO_MFU["not_counted"]).format(why.name or "this GPU")
 
 
 def state(job: Job) -> str:
@@ -183,12 +206,10 @@ def lifetime(job: Job) -> str:
 
 
 def description(job: Job) -> dict[str, str]:
-    """Without the defaults of what it does not use, such as DeepSpeed, adapters or attention."""
+    """Without what it does not use, such as DeepSpeed's settings or an axis of one rank."""
     given = job.description
     unused = {"name", *(() if given.get("framework") == "deepspeed" else _DEEPSPEED_KEYS)}
     unused.update(key for key, value in _OFF.items() if given.get(key) == value)
-    if not given.get("model"):
-        unused.update(key for key, value in _OF_TRANSFORMERS.items() if given.get(key) == value)
     keys = job.description.items()
     return {key: words.setting(value) for key, value in keys if value is not None and key not in unused}
 

@@ -73,9 +73,9 @@ def heading(spec: JobSpec) -> Iterator[str]:
         yield spec.name
         return
     family = f"{spec.architecture.family.name}, " if spec.architecture else ""
-    is_frozen = spec.trainable_parameters not in (None, spec.parameters)
-    trained = f", {spec.trainable_parameters:,} trainable" if is_frozen else ""
-    yield f"{spec.name}: {family}{spec.parameters:,} parameters{trained}"
+    held, trainable = spec.of_all_models("parameters"), spec.of_all_models("trainable_parameters")
+    trained = "" if trainable in (None, held) else f", {trainable:,} trainable"
+    yield f"{spec.name}: {family}{held:,} parameters{trained}"
     ranks = f"{spec.world_size:,} GPU{'s' * (spec.world_size > 1)}"
     layout = (
         ranks if "world_size" in spec.given or spec.framework == "single" else "",

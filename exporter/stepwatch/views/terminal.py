@@ -113,6 +113,7 @@ def job_parts(
         (jobs.devices(job) and f"device: {jobs.devices(job)}", ""),
         (jobs.scores_line(job), "bold"),
         (jobs.IMPLAUSIBLE_MFU if job.scores.mfu_implausible else "", "yellow"),
+        (words.prose(jobs.mfu_note(job)), "dim"),
         (phases and f"a step: {phases}", ""),
         (lost and f"time lost: {lost}", ""),
         (jobs.startup_note(job), "dim"),

@@ -27,6 +27,8 @@ STEP = (
     Field("positions", "sum", "amount"),  # in place of tokens, on a stage that is fed activations
     Field("token_pairs", "sum", "amount"),  # the sum over rows of length squared
     Field("samples", "sum", "amount", "samples_total", "Samples put through the model."),
+    Field("flop", "sum", "amount"),  # of this rank's products, without recomputation
+    Field("flop_steps", "sum", "count"),  # the steps that `flop` covers
     Field(
         "skipped",
         "sum",

@@ -128,6 +128,7 @@ class Setup(Struct, frozen=True, gc=False):
     can_fuse_optimizer: bool | None = None
     saves_async: bool | None = None
     expandable_segments: bool | None = None
+    hides_flop: Text | None = None  # what runs products where they cannot be counted
 
 
 class Hello(Struct, tag="hello"):

@@ -11,11 +11,12 @@ import torch
 
 from stepwatch.client.pytorch.stored import has_type, package_of, plain, stored
 from stepwatch.client.timing.counting import Batch
+from stepwatch.client.timing.flop_table import Shapes
 
 _TOKEN_TYPES = frozenset({torch.int64, torch.int32, torch.int16})  # uint8 holds pixels
 _MAIN_INPUTS = ("input_ids", "inputs_embeds", "pixel_values", "input_features", "input_values")
 _NOT_INPUTS = ("label", "target", "mask", "position", "length")
-_MAX_DEPTH, _MAX_BREADTH = 4, 16
+_MAX_DEPTH, _MAX_BREADTH, _MAX_TENSORS = 4, 16, 8
 # By the package whose `__getitem__` a container has: where it keeps its items, unless in itself.
 _STORES = {"builtins": "", "collections": "data", "transformers": "data", "tensordict": "_tensordict"}
 _UNREADABLE = object()
@@ -36,8 +37,7 @@ def _search(value: Any, depth: int) -> Any:
     kind = type(value)
     if issubclass(kind, torch.Tensor):
         return value if plain(value).dim() else None
-    is_container = issubclass(kind, (tuple, list, dict, MappingProxyType)) or Mapping in kind.__mro__
-    if depth > _MAX_DEPTH or not is_container:
+    if depth > _MAX_DEPTH or not _is_container(kind):
         return None
     if (items := value[:_MAX_BREADTH] if kind is tuple else _items_of(value)) is None:
         return _UNREADABLE
@@ -47,18 +47,45 @@ def _search(value: Any, depth: int) -> Any:
     return None
 
 
+def _is_container(kind: type) -> bool:
+    return issubclass(kind, (tuple, list, dict, MappingProxyType)) or Mapping in kind.__mro__
+
+
 def _items_of(container: Any) -> list[Any] | None:
+    entries = _entries_of(container)
+    return None if entries is None else [item for key, item in entries if not _is_side_input(key)]
+
+
+def _entries_of(container: Any) -> list[tuple[Any, Any]] | None:
+    """With their keys, and Hugging Face's main inputs first."""
     reader = next(kind for kind in type(container).__mro__ if "__getitem__" in kind.__dict__)
     if (store := _STORES.get(package_of(reader))) is None:
         return None
     if reader is tuple or reader is list:
-        return list(islice(reader.__iter__(container), _MAX_BREADTH))
+        return list(enumerate(islice(reader.__iter__(container), _MAX_BREADTH)))
     if not has_type(container, dict):
         container = stored(container, store)
-        return _items_of(container) if has_type(container, dict) else None
-    named = [dict.get(container, key) for key in _MAIN_INPUTS if dict.__contains__(container, key)]
-    first = islice(dict.items(container), _MAX_BREADTH)
-    return named + [item for key, item in first if not _is_side_input(key)]
+        return _entries_of(container) if has_type(container, dict) else None
+    named = [(key, dict.get(container, key)) for key in _MAIN_INPUTS if dict.__contains__(container, key)]
+    return named + list(islice(dict.items(container), _MAX_BREADTH))
+
+
+def survey(inputs: Any) -> tuple[Shapes, list[Any]]:
+    """The shapes of a call's tensors, and each tower's tokens: all that are called `input_ids`, or end so."""
+    if type(inputs) is torch.Tensor and not inputs.is_nested and (shape := inputs.shape):
+        return (shape,), []
+    shapes: dict[tuple[int, ...], None] = {}
+    towers: dict[int, Any] = {}
+    left: list[tuple[Any, Any, int]] = [(None, inputs, 0)]
+    for name, value, depth in left:
+        if has_type(value, torch.Tensor):
+            if not (tensor := plain(value)).is_nested and (shape := tensor.shape):
+                shapes[shape] = None
+                if type(name) is str and name.endswith("input_ids") and not name.startswith("decoder"):
+                    towers[id(value)] = value
+        elif depth <= _MAX_DEPTH and len(left) < _MAX_BREADTH * _MAX_TENSORS and _is_container(type(value)):
+            left += [(key, item, depth + 1) for key, item in _entries_of(value) or ()]
+    return tuple(shapes)[:_MAX_TENSORS], list(towers.values())
 
 
 def keywords_of(inputs: Any) -> dict[str, Any]:

@@ -9,13 +9,22 @@ from typing import Any
 
 import torch
 
-from stepwatch.client.integrations import deepspeed, grain, huggingface, lightning, megatron, pipelining
+from stepwatch.client.integrations import (
+    deepspeed,
+    grain,
+    huggingface,
+    keras,
+    lightning,
+    megatron,
+    pipelining,
+)
 from stepwatch.client.integrations.ray import train as ray_train
 from stepwatch.client.patches import apply, apply_on_import
 from stepwatch.client.pytorch import joining, root_calls
 from stepwatch.client.pytorch.collectives import Collectives
 from stepwatch.client.pytorch.cuda_rules import keep_in_forks
 from stepwatch.client.pytorch.description import place
+from stepwatch.client.pytorch.flop_counter import FlopCounter
 from stepwatch.client.pytorch.graphs import Graphs
 from stepwatch.client.pytorch.hooks import Hooks
 from stepwatch.client.pytorch.kernels import Kernels
@@ -28,7 +37,7 @@ from stepwatch.client.sampling.workers import begin_in_worker
 from stepwatch.client.timing.tracker import Leave
 
 # Each has an `install`, and may answer a `Subject`'s questions. Where several do, the first is heard.
-INTEGRATIONS = (megatron, deepspeed, huggingface, lightning, pipelining, grain, ray_train)
+INTEGRATIONS = (megatron, deepspeed, huggingface, lightning, keras, pipelining, grain, ray_train)
 FRAMEWORKS = (*INTEGRATIONS, place)
 _LOADERS = "torch.utils.data.dataloader"
 _SAVER = "torch.distributed.checkpoint.state_dict_saver"
@@ -58,7 +67,10 @@ def watch(reporter: Reporter) -> Hooks:
     apply("gc", reporter.timeline.garbage.install)
     apply("cleanup", hooks.habits.install)
     apply("modules", root_calls.install, reporter, calls.enter_module, calls.event_of)
-    apply("backward", _watch_backward, hooks)
+    flop = FlopCounter(reporter)
+    apply("flop", flop.install)
+    apply_on_import("flop", "torch._dynamo.output_graph", flop.watch_compiler)
+    apply("backward", _watch_backward, hooks, flop)
     apply("optimizer", updates.install)
     apply("trials", hooks.trials.install)
     apply("inventory", hooks.metadata.inventory.install, reporter)
@@ -84,7 +96,7 @@ def watch(reporter: Reporter) -> Hooks:
     return hooks
 
 
-def _watch_backward(hooks: Hooks) -> None:
+def _watch_backward(hooks: Hooks, flop: FlopCounter) -> None:
     tracker, graph_task = hooks.tracker, torch._C._current_graph_task_id
 
     def enter(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Leave | None:
@@ -93,6 +105,7 @@ def _watch_backward(hooks: Hooks) -> None:
             hooks.updates.losses.note_backward(args, kwargs)
             if hooks.inspector.is_looking and args and args[0]:
                 hooks.inspector.backward(args[0][0])
+            return flop.around_backward(args, leave)
         return leave
 
     event_of = hooks.updates.losses.event_of_backward

@@ -105,7 +105,8 @@ class JobMetadata:
 
     def subject(self, module: Any, optimizer: Any = None) -> Subject:
         trainer, optimizers = self._trainer and self._trainer(), self.inventory.optimizers.living()
-        seen = replace(self.pipelines.seen(), trainer=trainer, optimizers=optimizers)
+        built = self.inventory.built.living()
+        seen = replace(self.pipelines.seen(), trainer=trainer, optimizers=optimizers, built_optimizers=built)
         return Subject(self._frameworks, module, optimizer, self._autocast, seen)
 
     def _describe(self, module: Any, optimizer: Any) -> None:

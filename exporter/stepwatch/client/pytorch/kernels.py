@@ -15,6 +15,8 @@ class Kernels:
         self._reporter = reporter
         self._after_us = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
         self._libraries: list[Any] = []  # dropping one would remove its kernels
+        self._removed: list[Any] = []
+        self._overloads: list[Any] = []
 
     def redispatcher(self, overload: Any) -> Function:
         after_us = self._after_us
@@ -26,6 +28,15 @@ class Kernels:
         library = torch.library.Library(overload.namespace, "IMPL")
         library.impl(overload, kernel, "BackendSelect", with_keyset=True)
         self._libraries.append(library)
+        self._overloads.append(overload)
+
+    def remove(self) -> None:
+        """A thread that is waiting for the GIL inside a kernel needs it to live on, so copies are kept."""
+        if keep := getattr(torch.library, "get_kernel", None):
+            self._removed = [keep(overload, "BackendSelect") for overload in self._overloads]
+        self._overloads.clear()
+        while self._libraries:
+            self._libraries.pop()._destroy()
 
     def wrap(self, operator: Any, enter: Function) -> None:
         """`enter` is as for `patching.around`, and its first argument is the dispatch keys."""

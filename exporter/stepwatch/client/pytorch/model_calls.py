@@ -12,7 +12,7 @@ import torch
 
 from stepwatch.client.pytorch.checks.inspector import Inspector
 from stepwatch.client.pytorch.clock import clock_in_use
-from stepwatch.client.pytorch.inputs import batch_of, has_input, keywords_of, main_input, positions_in
+from stepwatch.client.pytorch.inputs import batch_of, has_input, keywords_of, main_input, positions_in, survey
 from stepwatch.client.pytorch.job_metadata import JobMetadata
 from stepwatch.client.pytorch.memory import MemoryWatcher
 from stepwatch.client.pytorch.packing import packing_reader
@@ -27,10 +27,10 @@ from stepwatch.client.pytorch.patching import (
     patch,
 )
 from stepwatch.client.pytorch.reporter import Reporter
-from stepwatch.client.pytorch.stored import has_type, is_training, plain, stored, weights_of
+from stepwatch.client.pytorch.stored import children_of, has_type, is_training, plain, stored, weights_of
 from stepwatch.client.pytorch.trials import Trials
 from stepwatch.client.safety.faults import optional
-from stepwatch.client.timing.counting import Batch
+from stepwatch.client.timing.counting import Batch, count_tokens, is_text
 from stepwatch.client.timing.progress import DeviceProgress
 from stepwatch.client.timing.tracker import Event, Leave
 
@@ -53,6 +53,7 @@ class ModelCalls:
         self._metadata, self._memory, self._trials = metadata, memory, trials
         self._inspector = inspector
         self._weights: dict[int, tuple[int, object]] = {}  # by id, as a module need not be hashable
+        self._counted = 0, 0, 0  # the last batch of text: its step, its rows and its tensor's id
 
     def begin_trial(self) -> None:
         self._weights.clear()
@@ -66,7 +67,7 @@ class ModelCalls:
             return None
         trains = is_training(module)
         if not (_has_gradients() and (trains or tracker.may_learn_in_evaluation_mode(weights))):
-            return self._inference(weights, trains)
+            return self._inference(weights, trains, (args[1:], kwargs))
         inputs = args[1] if len(args) == 2 and not kwargs else (args[1:], kwargs)
         return self._forward(id(module), module, weights, trains, inputs)
 
@@ -160,10 +161,14 @@ class ModelCalls:
         keywords = keywords_of(inputs)
         positions = positions_in(keywords) if keywords else None
         try:
-            if (tensor := main_input(inputs)) is not None:
+            shapes, towers = survey(inputs)
+            tensor = (
+                max(towers, key=lambda each: plain(each).numel()) if len(towers) > 1 else main_input(inputs)
+            )
+            if tensor is not None:
                 batch = batch_of(tensor, positions)
         except Exception:
-            tensor = None
+            tensor, shapes, towers = None, (), []
             with optional("the tokens of an unusual input"):
                 raise
         if self._metadata.pipelines.stages:
@@ -182,18 +187,41 @@ class ModelCalls:
             self._note_packing(model, batch, positions, keywords.get("attention_mask"))
         if self._inspector.is_looking:
             self._inspector.forward(module, tensor, inputs)
-        leave = tracker.forward(model, weights, trains, batch)
+        leave = tracker.forward(model, weights, trains, batch, shapes)
         if batch and tracker.counter.model == model:
             self._memory.batches.begin(batch[1])
+        if batch and is_text(batch) and tracker.capture is None:
+            self._count_other_towers(model, module, tensor, batch, towers)
         if tracker.counter.shape is not self._metadata.shape:
             self._metadata.announce(tracker.counter.shape)
         return leave
 
-    def _inference(self, weights: int, trains: bool) -> Leave | None:
-        leave = self._tracker.inference(weights, trains)
+    def _inference(self, weights: int, trains: bool, inputs: Any = None) -> Leave | None:
+        batch = None
+        with optional():
+            batch = None if (tensor := main_input(inputs)) is None else batch_of(tensor)
+        leave = self._tracker.inference(weights, trains, batch)
         if leave and self._timeline.phase == "evaluation":
             self._memory.note_evaluation(_has_gradients())
         return leave
+
+    def _count_other_towers(
+        self, model: int, module: Any, tensor: Any, batch: Batch, towers: list[Any]
+    ) -> None:
+        """Queries and passages are one sample, and all of their tokens go forward and backward."""
+        counter, counts = self._tracker.counter, self._timeline.buffer.record.counts
+        if model == counter.model:
+            self._counted = counter.steps, batch[0], id(tensor)
+            for tower in towers:
+                if tower is not tensor and is_text(other := batch_of(tower)):
+                    count_tokens(other, counts)
+        elif (
+            self._counted[:2] == (counter.steps, batch[0])
+            and self._counted[2] != id(tensor)
+            and children_of(module)  # a lone embedding is fed the same tokens' positions or types
+            and any(plain(weight).requires_grad for weight in weights_of(module))
+        ):
+            count_tokens(batch, counts)
 
     def _note_packing(self, model: int, batch: Batch, positions: Any, mask: Any) -> None:
         tracker = self._tracker

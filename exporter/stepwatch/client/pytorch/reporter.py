@@ -39,6 +39,7 @@ class Reporter:
         self.note_error: Callable[[BaseException | None], None] = lambda _: None
         self.calls = CallLog()
         self.has_optimizer = False
+        self.tracker.probes.has_optimizer = lambda: self.has_optimizer
         self._batches_at_end: int | None = None  # when a loader last ran out
         self._job = job
         self._starting = threading.RLock()
@@ -143,6 +144,7 @@ class Reporter:
     def _switch_off(self) -> None:
         self.is_active = False
         self.tracker.probes.hide_modules()
+        self.tracker.flop.give_up()
         self.timeline.garbage.stop()
 
     def _before_close(self, error: BaseException | None) -> None:

@@ -185,6 +185,7 @@ class Updates:
             self._memory.end_step()
         self._inspector.end_step(counter.steps, optimizer)
         is_settled = counter.steps > STEPS_TO_FIND_NUMBER and self._reporter.repeats_steps
+        is_settled &= not self._tracker.flop.is_counting
         self._repeats.consider(is_settled and bool(self.losses.is_finite) and not metadata.pipelines.stages)
 
     def _find_number(self, optimizer: Any) -> None:

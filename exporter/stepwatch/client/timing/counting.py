@@ -12,6 +12,19 @@ from stepwatch.client.record import StepRecord
 Batch = tuple[int, int, bool, Optional[int]]  # noqa: UP045
 
 
+def is_text(batch: Batch | None) -> bool:
+    """A single integer in each row may be a state or a class."""
+    return batch is not None and batch[2] and batch[1] > batch[0]
+
+
+def count_tokens(batch: Batch, counts: dict[str, float]) -> None:
+    _, elements, has_tokens, length = batch
+    unit = "tokens" if has_tokens else "positions"
+    counts[unit] = counts.get(unit, 0) + elements
+    if length:
+        counts["token_pairs"] = counts.get("token_pairs", 0) + elements * length
+
+
 class StepCounter:
     """A batch often goes through several modules. Only one of them counts it, preferring one fed tokens.
 
@@ -60,10 +73,7 @@ class StepCounter:
         if has_tokens or not self._shares_batches:
             counts["samples"] = counts.get("samples", 0) + samples
         if has_tokens or length is not None:
-            unit = "tokens" if has_tokens else "positions"
-            counts[unit] = counts.get(unit, 0) + elements
-            if length:
-                counts["token_pairs"] = counts.get("token_pairs", 0) + elements * length
+            count_tokens(batch, counts)
         if elements > self._largest:
             self._largest = elements
             row = {"sequence_length": length} if length else {}

@@ -27,6 +27,9 @@ from stepwatch.client.record import StepRecord
 from stepwatch.client.timing.clock import Clock, Mark
 from stepwatch.client.timing.counting import Batch, StepCounter
 from stepwatch.client.timing.event_buffer import AFTER_FORWARD, GRADIENTS, OPAQUE_PHASES, WAIT, Span
+from stepwatch.client.timing.flop_table import Shapes
+from stepwatch.client.timing.rollouts import Rollouts, is_observation
+from stepwatch.client.timing.step_flop import StepFlop
 from stepwatch.client.timing.timeline import Bookmark, Timeline
 
 Leave = Callable[[int, Any], None]  # it takes the depth, and the call's result
@@ -62,6 +65,7 @@ class Probes:
     hide_modules: Callable[[], None] = lambda: None
     show_modules: Callable[[], None] = lambda: None
     is_autograd_thread: Callable[[], bool] = lambda: False
+    has_optimizer: Callable[[], bool] = lambda: True
     is_inside_optimizer: Callable[[], bool] = lambda: True
     before_step_ends: Callable[[Any], None] = lambda optimizer: None
 
@@ -79,7 +83,7 @@ class StepTracker:
     def __init__(self, timeline: Timeline, thread: int | None) -> None:
         self.timeline = timeline
         self.probes = Probes()
-        self.counter = StepCounter()
+        self.counter, self.flop, self._rollouts = StepCounter(), StepFlop(), Rollouts()
         self.stack: list[Scope] = []
         self.events: deque[Event] = deque(maxlen=MAX_EVENTS)  # of this step
         self.thread = thread
@@ -96,12 +100,14 @@ class StepTracker:
         self.training_loader: int | None = None
         # Gradient-free calls of other models: evaluation, unless a backward shows that they were teachers.
         self._possible_teachers: list[Bookmark] = []
-        self._sampled_in: set[int] = set()  # the last steps in which the trained model ran without gradients
+        self._may_be_teaching = False  # the last of those calls
         self._waits: dict[str, tuple[Clock, Mark | None]] = {}
 
     def begin_trial(self) -> None:
         """Another model is trained from here on, by this thread."""
         self.counter, self.thread, self._visit, self._activity = StepCounter(), get_ident(), None, None
+        self._rollouts = Rollouts()
+        self.flop.begin_trial()
         self._trained.clear()
         self._possible_teachers.clear()
 
@@ -128,6 +134,8 @@ class StepTracker:
         if len(self._trainers) >= MAX_THREADS:
             self._trainers.clear()
         self._trainers.add(thread)
+        if thread != self.thread:
+            self.flop.call(0, None, False)  # its forward pass was not followed
         self.thread, visit, self._visit = thread, self._visit, None
         if visit is not None and visit[0] == thread:
             self.counter.forward(visit[1], visit[2], self.timeline.record)
@@ -194,18 +202,21 @@ class StepTracker:
         """Some models are trained in that mode throughout."""
         return not self._trained.get(weights)
 
-    def forward(self, model: int, weights: int, is_training: bool, batch: Batch | None) -> Leave:
+    def forward(
+        self, model: int, weights: int, is_training: bool, batch: Batch | None, shapes: Shapes | None = None
+    ) -> Leave:
         """Only once `accepts_forward` has agreed."""
         self.events.append(None if self.stack else ("forward", model, weights, is_training, batch))
         self._trained[weights] = is_training
         self.training_loader = self._loader
         if self.capture is None:
             self.counter.forward(model, batch, self.timeline.buffer.record)
+            self.flop.call(model, shapes, not self._possible_teachers)
         else:
-            self.capture.events.append(("forward", (model, batch)))
+            self.capture.events.append(("forward", (model, batch, shapes)))
         return self._enter_forward()
 
-    def inference(self, weights: int, is_training: bool = False) -> Leave | None:
+    def inference(self, weights: int, is_training: bool = False, batch: Batch | None = None) -> Leave | None:
         """A call of a model that does not train it."""
         if not self._may_enter():
             return None
@@ -215,8 +226,17 @@ class StepTracker:
             return self.unseen()
         if self._activity == "forward" and timeline.phase != "forward" and not timeline.was_just_in("data"):
             return self._enter_forward()  # a teacher or a reference model, between forward and backward
-        if is_trained and is_training and self._loader == self.training_loader and self._samples_each_step():
-            if self._activity == "generation":
+        is_opening = not self._trained and self._loader is None and self.probes.has_optimizer()
+        if is_opening and self._rollouts.begin_with(batch, is_training):
+            if self._activity == "evaluation":
+                timeline.relabel(("evaluation", None), None)
+                self._possible_teachers.clear()
+            self._activity = "generation"
+            return self._enter(GENERATION)
+        if self._loader == self.training_loader and self._rollouts.include(
+            self.counter, batch, is_trained, is_training
+        ):
+            if self._activity == "generation" and not is_observation(batch):  # or an environment ran between
                 timeline.relabel(_UNLABELLED, "generation")
             self._activity = "generation"
             return self._enter(GENERATION)
@@ -226,15 +246,19 @@ class StepTracker:
             timeline.relabel(_UNLABELLED_OR_DATA, "evaluation")
         self._activity = "evaluation"
         leave = self._enter(EVALUATION)
-        if not is_trained and len(self._possible_teachers) <= MAX_TEACHER_CALLS:
+        self._may_be_teaching = not is_trained and len(self._possible_teachers) <= MAX_TEACHER_CALLS
+        if self._may_be_teaching:
             self._possible_teachers.append(timeline.bookmark())
         return leave
 
-    def _samples_each_step(self) -> bool:
-        """Rollouts come before every update. Evaluation comes now and then."""
-        step = self.counter.steps
-        self._sampled_in = {step} | (self._sampled_in & {step - 1})
-        return len(self._sampled_in) == 2
+    def product(self, flop: float) -> None:
+        """Only while `flop` is counting. Those of loaders, optimizers and evaluation are no model FLOP."""
+        phase = self.timeline.phase
+        is_between_inferences = phase is None and self._activity in ("evaluation", "generation")
+        if phase in ("forward", "backward", None) and not is_between_inferences:
+            self.flop.add(flop)
+        else:
+            self.flop.add_other(flop if phase == "evaluation" and self._may_be_teaching else 0)
 
     def training_step(self) -> Leave | None:
         if not self._may_enter():
@@ -269,6 +293,7 @@ class StepTracker:
             self.capture.events.append(("backward", None))
         else:
             self.counter.backward()
+            self.flop.backward()
             if self._activity == "forward":
                 self.timeline.relabel(_UNLABELLED, AFTER_FORWARD)
             if self._possible_teachers:
@@ -280,6 +305,7 @@ class StepTracker:
 
     def _confirm_teachers(self) -> None:
         calls, self._possible_teachers = self._possible_teachers, []
+        self.flop.settle_teachers(len(calls) * (len(calls) <= MAX_TEACHER_CALLS))
         if len(calls) <= MAX_TEACHER_CALLS:
             for bookmark in calls:
                 self.timeline.relabel_at(bookmark, "forward")
@@ -315,6 +341,7 @@ class StepTracker:
             if read is not None:
                 read()
             self._activity = None
+            self.flop.end_step(self.timeline.buffer.record)
             self.probes.before_step_ends(optimizer)
             self.timeline.end_steps()
 
@@ -341,13 +368,16 @@ class StepTracker:
         self.events.append(None if self.stack else ("fetch", loader))
         self._loader = loader
         self.counter.fetches += 1
-        self._possible_teachers.clear()
+        if self._possible_teachers:
+            self._possible_teachers.clear()
+            self.flop.settle_teachers(0)
         return self._enter(DATA)
 
     def checkpoint(self) -> Leave | None:
         return self._enter(CHECKPOINT) if self.is_ours() else None
 
     def evaluation(self) -> Leave | None:
+        self._may_be_teaching = False
         return self._enter(EVALUATION) if self._may_enter() else None
 
     def generation(self) -> Leave | None:
@@ -355,11 +385,13 @@ class StepTracker:
 
     def begin_compiling(self) -> None:
         if self.stack and self.is_ours():
+            self.flop.pause()
             self._enter(COMPILE)
 
     def end_compiling(self) -> None:
         if COMPILE in self.stack and self.is_ours():
             self.unwind(self.stack.index(COMPILE))
+            self.flop.resume()
 
     # Collectives
 
@@ -394,6 +426,7 @@ class StepTracker:
     def begin_capture(self) -> None:
         if self.is_ours():
             self.capture = Captured()
+            self.flop.abandon()
 
     def end_capture(self) -> Captured | None:
         if not self.is_ours():
@@ -405,6 +438,7 @@ class StepTracker:
         if not self.is_ours():
             return None
         timeline = self.timeline
+        self.flop.abandon()
         if captured is not None:
             timeline.record.merge(captured.collectives)
         if captured is None or self.is_inside_call or not (captured.events or captured.evaluates):
@@ -422,10 +456,14 @@ class StepTracker:
         for event, subject in captured.events:
             if event == "forward":
                 counter.forward(subject[0], subject[1], self.timeline.record)
+                self.flop.call(subject[0], subject[2], False)
             elif event == "backward":
                 counter.backward()
-            elif (optimizer := subject()) is not None:
-                steps += counter.update(optimizer, self.timeline.record)
+                self.flop.backward(is_replayed=True)
+            elif (optimizer := subject()) is not None and counter.update(optimizer, self.timeline.record):
+                steps += 1
+                self.flop.abandon()
+                self.flop.end_step(self.timeline.record)
         if steps:
             self.probes.before_step_ends(optimizer)
             self.timeline.end_steps(steps)

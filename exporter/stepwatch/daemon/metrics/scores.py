@@ -11,7 +11,7 @@ SCORES = Scope[RankView](
     (
         Family(
             "mfu_ratio",
-            "Model FLOP a second over the GPU's dense peak, in the window. Needs a known GPU and model.",
+            "Model FLOP a second over the GPU's dense peak, in the window. If absent, the status says why.",
             lambda r: r.rates.mfu,
         ),
         Family(

@@ -22,6 +22,7 @@ from stepwatch.model.job import JobSpec
 from stepwatch.model.memory import predict
 from stepwatch.model.memory.prediction import Prediction
 from stepwatch.model.peak import Peak
+from stepwatch.model.rehearsed import RehearsedStep
 from stepwatch.model.state import model_state_bytes, vs_ddp_ratio
 from stepwatch.wire.messages import Hello, Step
 
@@ -68,8 +69,16 @@ class Expectation:
             if peak and (piece := rank.slice_of(gpu)):
                 share = _share_of_card(model, piece.multiprocessors)
                 peak = share and share * peak
-        cost = self.token_cost
-        return MfuBasis(cost, self.spec.mesh, peak) if cost and peak else None
+        return MfuBasis(self.token_cost, self.spec.mesh, peak, self._rehearsed_step()) if peak else None
+
+    def _rehearsed_step(self) -> RehearsedStep | None:
+        """A pipeline's rehearsal gives only one stage's."""
+        spec = self.spec
+        if not (spec.rehearsed and spec.rehearsed.flop_per_step) or spec.pipeline_parallel > 1:
+            return None
+        rows = (spec.micro_batch_size or 0) * spec.gradient_accumulation
+        tokens = rows * (spec.sequence_length or 0) // spec.context_parallel
+        return RehearsedStep(spec.rehearsed.flop_per_step, tokens or None)
 
 
 _NOTHING_KNOWN = Expectation.of(JobSpec(""))

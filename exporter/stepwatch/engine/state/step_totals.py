@@ -1,7 +1,7 @@
 """Sums of step records."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from stepwatch.model.collectives import bus_factor
@@ -13,7 +13,17 @@ COMPUTE_PHASES = ("forward", "backward", "optimizer", "graph")
 BETWEEN_STEPS = ("checkpoint", "evaluation", "compile")  # phases that are no part of a step's time
 # What FLOP follow. Paired tokens are the tokens or positions whose pairs were counted.
 TOKEN_COUNTS = ("tokens", "positions", "token_pairs", "paired_tokens")
+FLOP_COUNTS = (*TOKEN_COUNTS, "flop", "flop_steps")
+LEAST_COUNTED_SHARE = 0.9  # of the steps, for their FLOP to stand for those of all
 NOT_LEARNING_SECONDS = "not_learning_seconds"  # of compute; a count that only a window's slices have
+
+
+def counted_flop(counts: Mapping[str, float], steps: float) -> float | None:
+    """Of this rank's products in all those steps, as the trainer counted them."""
+    counted = counts.get("flop_steps", 0)
+    if not counted or counted < LEAST_COUNTED_SHARE * steps:
+        return None
+    return counts.get("flop", 0) * max(1, steps / counted)
 
 
 class StepTotals:

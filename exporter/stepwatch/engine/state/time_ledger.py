@@ -10,10 +10,11 @@ import msgspec
 from msgspec import Meta, Struct
 
 from stepwatch.engine.causes import CAUSES
-from stepwatch.engine.state.step_totals import COMPUTE_PHASES, TOKEN_COUNTS, StepTotals
+from stepwatch.engine.state.step_totals import COMPUTE_PHASES, FLOP_COUNTS, StepTotals, counted_flop
 from stepwatch.engine.state.waiting import Blame, Waiting
 from stepwatch.model.flop import TokenCost
 from stepwatch.model.mesh import Mesh
+from stepwatch.model.rehearsed import RehearsedStep
 from stepwatch.wire.messages import Amount, Count, Label
 
 PRODUCTIVE = "productive"
@@ -54,15 +55,20 @@ def account_of(phase: str) -> str:
 
 
 class MfuBasis(NamedTuple):
-    token_cost: TokenCost
+    token_cost: TokenCost | None
     mesh: Mesh
     peak_flops: float
+    rehearsed: RehearsedStep | None = None
 
-    def flop_of(self, counts: Mapping[str, float]) -> float | None:
-        """This rank's share. Attention follows the lengths that it saw, where the trainer tells them."""
+    def flop_of(self, counts: Mapping[str, float], steps: float) -> float | None:
+        """This rank's share: by the job keys, or else as the trainer counted it, or else as rehearsed."""
         paired, fed = counts.get("paired_tokens"), counts.get("tokens", 0) + counts.get("positions", 0)
         row_length = counts.get("token_pairs", 0) / paired if paired else None
-        return self.token_cost.of_rank(self.mesh, fed, row_length)
+        if self.token_cost and fed and (flop := self.token_cost.of_rank(self.mesh, fed, row_length)):
+            return flop
+        if (flop := counted_flop(counts, steps)) is None and self.rehearsed and steps:
+            return self.rehearsed.flop_of(steps, counts.get("tokens", 0))
+        return flop
 
 
 @dataclass(frozen=True)
@@ -247,17 +253,24 @@ class TimeLedger:
         books = self.books
         books.booked_until = attempt.seconds
         self._has_graphs |= attempt.has_graphs
-        sums = {"steps": attempt.steps, **{key: attempt.counts.get(key, 0.0) for key in TOKEN_COUNTS}}
+        sums = {"steps": attempt.steps, **{key: attempt.counts.get(key, 0.0) for key in FLOP_COUNTS}}
         for phase, seconds in attempt.phases_with_other().items():
             _add(sums, account_of(phase), seconds)
         _move(sums, PRODUCTIVE, "host_bound", attempt.idle_seconds)
         new = {key: max(0.0, total - books.booked.get(key, 0.0)) for key, total in sums.items()}
         for key, amount in new.items():
             _add(books.booked, key, amount)
-        steps, counts = new.pop("steps"), {key: new.pop(key) for key in TOKEN_COUNTS}
-        if self.mfu_basis and (flop := self.mfu_basis.flop_of(counts)):
+        steps, counts = new.pop("steps"), {key: new.pop(key) for key in FLOP_COUNTS}
+        basis = self.mfu_basis
+        # A few steps of unknown FLOP are left out, together with their time.
+        known = counts["flop_steps"] or steps
+        flop = basis and basis.flop_of(counts, known)
+        if flop:
             model_flop, peak_flop = books.flop or (0.0, 0.0)
             books.flop = model_flop + flop, peak_flop
+        scored = 1.0
+        if steps and basis and not (basis.token_cost and (counts["tokens"] or counts["positions"])):
+            scored = min(1.0, known / steps) if flop else 0.0
         if steps and step_number is not None:
             books.last_step = step_number
             if redone := int(min(steps, max(0, books.redo_until - step_number + steps))):
@@ -270,14 +283,14 @@ class TimeLedger:
             for account, part in self._waiting.split(wait, steps, seconds).items():
                 _add(new, account, part)
         for account, seconds in new.items():
-            self._book(account, seconds)
+            self._book(account, seconds, scored)
         return new
 
-    def _book(self, account: str, seconds: float) -> None:
+    def _book(self, account: str, seconds: float, scored: float = 1.0) -> None:
         books = self.books
         _add(books.seconds, account, seconds)
         if self.mfu_basis and books.flop and account != "startup":
-            books.flop = books.flop[0], books.flop[1] + seconds * self.mfu_basis.peak_flops
+            books.flop = books.flop[0], books.flop[1] + scored * seconds * self.mfu_basis.peak_flops
 
     def _correct(self, booked_as: str, account: str, seconds: float) -> None:
         if seconds > 0 and (moved := min(seconds, self._corrected().get(booked_as, 0.0))) > 0:

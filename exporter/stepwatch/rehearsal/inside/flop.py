@@ -1,4 +1,4 @@
-"""Counts the FLOP of matrix products, convolutions and attention. It changes what is allocated."""
+"""Counts a step's FLOP, without recomputation. It changes allocations, and compiled code runs eagerly."""
 
 from __future__ import annotations
 
@@ -7,16 +7,19 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from stepwatch.client.pytorch.products import FORMULAS, is_recomputing
+
 
 class FlopCounter(TorchDispatchMode):  # type: ignore[misc]
-    total = 0
+    total = 0.0
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        from torch.utils.flop_counter import flop_registry  # it loads Triton, which most jobs never need
-
         if any(kind not in (torch.Tensor, torch.nn.Parameter) for kind in types):
             return NotImplemented  # a DTensor comes back as this rank's shard
         result = operator(*args, **(kwargs or {}))
-        if formula := flop_registry.get(operator._overloadpacket):
-            self.total += formula(*args, **(kwargs or {}), out_val=result)
+        if (formula := FORMULAS.get(operator._overloadpacket.__name__)) and not is_recomputing():
+            try:
+                self.total += formula(args, result)
+            except (NotImplementedError, RuntimeError):  # only the device knows its lengths
+                self.total = float("-inf")
         return result

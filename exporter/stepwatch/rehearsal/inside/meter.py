@@ -58,6 +58,7 @@ class Meter:
         self._flop = FlopCounter()
         self._reset_peaks = torch._C._cuda_resetPeakMemoryStats
         self._metadata = watch(self._reporter).metadata
+        self._reporter.tracker.flop.give_up()  # its own counter sees inside compiled code too
 
     def install(self) -> None:
         timeline: Any = self._reporter.timeline
@@ -114,9 +115,9 @@ class Meter:
         if not self._intervals:
             self._device = getattr(self._reporter.timeline.clock, "device", torch.cuda.current_device())
             self._part.progress("in step 1")
-            if session := self._reporter.session:
-                session.timeline.submit = self._steps.append
-                session.after_fault = lambda: self._part.fail("stepwatch failed while it followed the script")
+        if session := self._reporter.session:  # which rollouts come before
+            session.timeline.submit = self._steps.append
+            session.after_fault = lambda: self._part.fail("stepwatch failed while it followed the script")
         self._ask_for_stages()
         self._read_peaks()
         stack = current_stacks([thread := threading.get_ident()])[thread]
@@ -173,7 +174,7 @@ class Meter:
         if not self._intervals:
             self._part.fail("the script makes its steps on the CPU, so it has no GPU memory to rehearse")
         if self._measured is not None:
-            self._part.finish({**self._measured, "counted_flop": self._flop.total})
+            self._part.finish({**self._measured, "counted_flop": max(0, self._flop.total)})
         self._stateful = self._optimizers_with_state()  # now, as they may be gone when the script ends
         if steps < self._part.settings["steps"]:
             self._part.progress(f"in step {steps + 1}")

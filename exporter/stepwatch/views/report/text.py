@@ -142,6 +142,10 @@ def _figures(job: Job) -> Iterator[str]:
     }
     for label, text in rows.items():
         yield from _labelled(label, text)
+        if label == "scores":
+            yield from _wrapped(
+                words.prose(jobs.mfu_note(job)), " " * (2 + _LABEL_WIDTH * bool(text)), most=2
+            )
 
 
 def _findings(groups: list[FindingGroup], room: int, name_jobs: bool) -> Iterator[str]:

@@ -33,6 +33,11 @@ def _includes_muon(subject: Subject, inner: Any) -> bool:
     return any("muon" in type(each).__name__.lower() for each in (inner, *beside))
 
 
+def name_of(inner: Any) -> str | None:
+    kinds = (kind.__name__.lower() for kind in type(inner).__mro__)
+    return next((_NAMES[kind] for kind in kinds if kind in _NAMES), None)
+
+
 def optimizer(subject: Subject) -> dict[str, object]:
     layers = optimizer_layers(subject)
     if not layers:
@@ -40,8 +45,7 @@ def optimizer(subject: Subject) -> dict[str, object]:
     inner, groups = layers[-1], param_groups_of(layers[-1])
     if _includes_muon(subject, inner):
         return {"optimizer": "muon"}
-    kinds = (kind.__name__.lower() for kind in type(inner).__mro__)
-    name = next((_NAMES[kind] for kind in kinds if kind in _NAMES), None)
+    name = name_of(inner)
     if name == "sgd" and any(group.get("momentum") for group in groups):
         name = "sgd_momentum"
     elif name in ("adam", "adamw"):

@@ -37,6 +37,7 @@ class Seen:
     named_axes: dict[str, list[int]] = field(default_factory=dict)  # of device meshes
     trainer: Any = None  # transformers' last
     optimizers: list[Any] = field(default_factory=list)  # all that have stepped
+    built_optimizers: list[Any] = field(default_factory=list)
 
 
 @dataclass

@@ -68,13 +68,31 @@ def all_weights(subject: Subject) -> Iterator[Weight]:
         managed.update(zip(map(id, at.shared_modules), at.shared_param_names))  # noqa: B905
         yield weight_of(record.sharded_param)
     paused, shards = set().union(*subject.ask("paused_weights")), ChainMap(*subject.ask("shards"))
+    idle = _never_updated(subject)
     seen.update(id(tensor) for tensor in subject.tensors if _is_tied_to_an_earlier_stage(tensor))
     for module in subject.modules:
         for name, tensor in own_weights_of(module):
             if id(tensor) not in seen and (id(module), name) not in managed:
                 seen.add(id(tensor))
                 elements, trained, dtype = weight_of(tensor)
-                yield Weight(elements * shards.get(id(tensor), 1), trained or id(tensor) in paused, dtype)
+                trained = (trained and id(tensor) not in idle) or id(tensor) in paused
+                yield Weight(elements * shards.get(id(tensor), 1), trained, dtype)
+
+
+def _never_updated(subject: Subject) -> set[int]:
+    """Weights that ask for a gradient, have none and are in no optimizer, as an EMA copy's."""
+    if subject.optimizer is None or subject.engine or subject.fsdp1_units or subject.fsdp2_states:
+        return set()
+    own = {id(tensor): tensor for tensor in subject.tensors}
+    if not own.keys() >= (mine := set(map(id, updated_by(subject.optimizer)))) or not mine:
+        return set()  # it may hold master copies
+    optimizers = (*subject.seen.optimizers, *subject.seen.built_optimizers)
+    updated = mine | {id(tensor) for optimizer in optimizers for tensor in updated_by(optimizer)}
+    return {
+        key
+        for key, each in own.items()
+        if key not in updated and plain(each).is_leaf and plain(each).grad is None
+    }
 
 
 def commonest_dtype(weights: Iterable[Weight]) -> Any:
