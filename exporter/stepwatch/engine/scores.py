@@ -97,7 +97,9 @@ def why_no_mfu(rank: Rank) -> NoMfu:
     if rank.ledger.mfu_basis is None:
         return NoMfu("unknown_gpu", hello.gpu_model) if hello.gpu_model or hello.gpu else NoMfu("no_gpu")
     if hello.setup and hello.setup.hides_flop:
-        return NoMfu("hidden_flop", hello.setup.hides_flop)
+        return NoMfu(
+            "compiled_flop" if hello.setup.compiler_hides_flop else "hidden_flop", hello.setup.hides_flop
+        )
     return NoMfu("flop_vary" if "flop" in rank.attempt.counts else "not_counted")
 
 

@@ -79,7 +79,7 @@ class Scores(Struct, frozen=True, kw_only=True):
 
 
 class NoMfu(Struct, frozen=True):
-    reason: str  # no_steps, no_gpu, unknown_gpu, hidden_flop, flop_vary or not_counted
+    reason: str  # no_steps, no_gpu, unknown_gpu, hidden_flop, compiled_flop, flop_vary or not_counted
     name: str | None = None  # of the GPU, or of what hides the FLOP
 
 

@@ -35,15 +35,15 @@ _OFF = {
 }
 LARGE_STARTUP = 0.02
 WHY_NO_STARTUP = "goodput leaves start-up out, as it is paid once however long the run"
-_GIVE_FLOP = "Give `rehearsal`, `model` or `flop_per_token` in the config."
+_GIVE_FLOP = "Give `model` or `flop_per_token` in the config."
+_REHEARSE = "Run `stepwatch rehearse --json` on the command, and give that file as `rehearsal` in the config."
 _NO_MFU = {
     "no_gpu": "no rank reported a GPU. For another device, give `peak_flops` in the config.",
     "unknown_gpu": "the peak of {} is not known. Give its FLOP a second as `peak_flops` in the config.",
-    "hidden_flop": "stepwatch cannot count the FLOP in {}. " + _GIVE_FLOP,
-    "flop_vary": "the FLOP change from step to step, and do not follow from the inputs' shapes. "
-    + _GIVE_FLOP,
-    "not_counted": "no matrix product was counted in its steps, as when a CUDA graph runs them. "
-    + _GIVE_FLOP,
+    "hidden_flop": "stepwatch cannot count the FLOP of {}. " + _GIVE_FLOP,
+    "compiled_flop": "stepwatch cannot count FLOP under {}. " + _REHEARSE,
+    "flop_vary": "each step's FLOP differ in a way that its inputs' shapes do not tell. " + _GIVE_FLOP,
+    "not_counted": "no matrix product was counted in its steps. " + _GIVE_FLOP,
 }
 UNSEEN_STEPS = (
     "No scores: stepwatch saw no update of the weights. It sees the optimizers of torch.optim, DeepSpeed and "

@@ -129,6 +129,7 @@ class Setup(Struct, frozen=True, gc=False):
     saves_async: bool | None = None
     expandable_segments: bool | None = None
     hides_flop: Text | None = None  # what runs products where they cannot be counted
+    compiler_hides_flop: bool | None = None  # only it does, so a rehearsal sees them
 
 
 class Hello(Struct, tag="hello"):

@@ -57,6 +57,7 @@ class FlopCounter:
 
     def _kernel(self, overload: Any, formula: Formula) -> Function:
         run, inside, tracker = self._kernels.redispatcher(overload), self._inside, self._tracker
+        failed = self._reporter.failed_patches
 
         def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
             if (thread := get_ident()) in inside:
@@ -70,6 +71,8 @@ class FlopCounter:
                 inside.discard(thread)
             if self._is_on:
                 self._note(formula, args, result)
+                if "flop" in failed:
+                    self._flop.give_up()
             return result
 
         return not_compiled(kernel)
@@ -138,19 +141,20 @@ class FlopCounter:
         kinds = (torch._ops.OperatorBase, torch._ops.OpOverloadPacket)
         operators = {str(node.target) for node in nodes if has_type(node.target, kinds)}
         own = {name for name in operators if _MULTIPLIES.search(name) and not name.startswith("aten.")}
-        if hiding := own | _hiding_options(output.compiler_fn):
-            self._give_up(min(hiding))
+        if hiding := own or _hiding_options(output.compiler_fn):
+            return self._give_up(min(hiding), is_the_compiler=not own)
         budget = getattr(sys.modules.get("torch._functorch.config"), "activation_memory_budget", 1)
         if budget < 1 or any("checkpoint" in name for name in operators):
             self._recomputes_compiled, self._in_functions = True, 0.0
             weights = [plain(each) for each in inputs if has_type(each, torch.nn.Parameter)]
             if not all(weight.requires_grad for weight in weights if weight.dim() > 1):
-                self._give_up("compiled checkpoints with frozen weights")
+                self._give_up("compiled checkpoints with frozen weights", is_the_compiler=True)
+        return None
 
-    def _give_up(self, hiding: str) -> None:
+    def _give_up(self, hiding: str, is_the_compiler: bool = False) -> None:
         self._flop.give_up()
         if session := self._reporter.session:
-            session.note_setup(hides_flop=hiding[:_MAX_NAME])
+            session.note_setup(hides_flop=hiding[:_MAX_NAME], compiler_hides_flop=is_the_compiler)
 
 
 def _hiding_options(backend: Any) -> set[str]:

@@ -69,11 +69,13 @@ class Expectation:
             if peak and (piece := rank.slice_of(gpu)):
                 share = _share_of_card(model, piece.multiprocessors)
                 peak = share and share * peak
-        return MfuBasis(self.token_cost, self.spec.mesh, peak, self._rehearsed_step()) if peak else None
+        return MfuBasis(self.token_cost, self.spec.mesh, peak, self._rehearsed_step(rank)) if peak else None
 
-    def _rehearsed_step(self) -> RehearsedStep | None:
-        """A pipeline's rehearsal gives only one stage's."""
-        spec = self.spec
+    def _rehearsed_step(self, rank: Rank) -> RehearsedStep | None:
+        """A pipeline's rehearsal gives only one stage's, and none sees inside a library's own kernel."""
+        spec, setup = self.spec, rank.hello.setup
+        if setup and setup.hides_flop and not setup.compiler_hides_flop:
+            return None
         if not (spec.rehearsed and spec.rehearsed.flop_per_step) or spec.pipeline_parallel > 1:
             return None
         rows = (spec.micro_batch_size or 0) * spec.gradient_accumulation

@@ -55,7 +55,7 @@ class Meter:
         # The optimizers that have state on the GPU, and those that had when the last backward pass began.
         self._stateful: set[int] = set()
         self._stateful_in_backward: set[int] | None = None
-        self._flop = FlopCounter()
+        self._flop = FlopCounter(self._reporter.timeline)
         self._reset_peaks = torch._C._cuda_resetPeakMemoryStats
         self._metadata = watch(self._reporter).metadata
         self._reporter.tracker.flop.give_up()  # its own counter sees inside compiled code too
@@ -174,7 +174,7 @@ class Meter:
         if not self._intervals:
             self._part.fail("the script makes its steps on the CPU, so it has no GPU memory to rehearse")
         if self._measured is not None:
-            self._part.finish({**self._measured, "counted_flop": max(0, self._flop.total)})
+            self._part.finish({**self._measured, "counted_flop": round(max(0, self._flop.total))})
         self._stateful = self._optimizers_with_state()  # now, as they may be gone when the script ends
         if steps < self._part.settings["steps"]:
             self._part.progress(f"in step {steps + 1}")
