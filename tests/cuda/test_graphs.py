@@ -1,5 +1,5 @@
 from tests.cuda.scenarios import watch
-from tests.cuda.sizes import LAYERS, PRODUCT_SECONDS, TOKENS
+from tests.cuda.sizes import LAYERS, PRODUCT_SECONDS, TOKENS, WIDTH
 from tests.support.trial import QUICK_VERDICTS
 
 PLAIN, REPLAYS = 8, 100  # the replays take three times the hang limit
@@ -10,6 +10,8 @@ def test_replays_of_a_whole_step_are_steps_and_progress_with_no_split_into_phase
     run.assert_ended_well()
     assert run.findings == {}
     run.assert_counted(PLAIN + REPLAYS, TOKENS)
+    a_step = run.scrape.value("model_flop_total") / (PLAIN + REPLAYS)
+    assert a_step == 6 * TOKENS * LAYERS * WIDTH**2  # as counted in the plain steps
     seconds, forward = run.phase_seconds(0), LAYERS * PRODUCT_SECONDS
     # Only the plain steps have these phases. The margin is for the first, in which PyTorch sets itself up.
     assert 0.9 * PLAIN * forward < seconds["forward"] < (PLAIN + REPLAYS / 2) * forward

@@ -15,6 +15,7 @@ from tests.support.node import Node
 
 SAMPLE = Path(__file__).parent / "samples/rehearsal-1.json"  # as the first release wrote it
 PEAK = 255_908_864
+FLOP = json.loads(SAMPLE.read_text())[0]["flop_per_step"]
 SAME = {
     "parameters": 9_439_744,
     "trainable_parameters": 9_439_744,
@@ -49,6 +50,25 @@ def live(described, world_size=1, **configured):
 )
 def test_the_same_job_gets_the_rehearsals_peak(described, configured):
     assert live(described, **configured).scrape().value("memory_predicted_peak_bytes") == PEAK
+
+
+@pytest.mark.parametrize(
+    ("figures", "setup", "rehearsed_share", "reason"),
+    [
+        ({"tokens": 512}, {}, 1, None),
+        ({"tokens": 512}, {"hides_flop": "max_autotune", "compiler_hides_flop": True}, 1, None),
+        ({"tokens": 512, "flop": FLOP / 2, "flop_steps": 1}, {}, 0.5, None),
+        ({"tokens": 300}, {}, None, "not_counted"),
+        ({"tokens": 512}, {"hides_flop": "FlashAttnFunc"}, None, "hidden_flop"),
+    ],
+)
+def test_the_rehearsals_flop_serve_like_steps_that_have_no_count(figures, setup, rehearsed_share, reason):
+    node = Node(jobs=(job_from_mapping({"rehearsal": str(SAMPLE), "peak_flops": 1e12}, Path()),))
+    node.connect(hello(description=SAME, setup=setup), step(1.0, **figures))
+    job = node.status().jobs[0]
+    assert job.scores.mfu == (rehearsed_share and pytest.approx(rehearsed_share * FLOP / 1e12))
+    assert (job.why_no_mfu and job.why_no_mfu.reason) == reason
+    assert (b"No MFU" in render_page(node.status())) == bool(reason)
 
 
 @pytest.mark.parametrize(

@@ -176,6 +176,12 @@ def own_kernel():
     train(Gpt(), [text()] * 3, lambda model, batch, _: FusedAttention.apply(model(batch)))
 
 
+def autotuned():
+    """It has no product to tune, which would take minutes."""
+    model, scale = Gpt(), torch.compile(lambda x: x.view(-1), options={"max_autotune": True})
+    train(model, [text()] * 3, lambda model, batch, _: scale(model(batch)))
+
+
 def decided_by_the_data():
     class Selective(nn.Linear):
         def forward(self, x):

@@ -15,6 +15,7 @@ VARIATIONS = ["transposed", "recomputed_reentrantly", "compiled_and_recomputed",
 VARIATIONS += ["unfrozen_later", "taught", "beside_a_thread"]
 UNCOUNTABLE = {
     "own_kernel": {"reason": "hidden_flop", "name": "FusedAttention"},
+    "autotuned": {"reason": "compiled_flop", "name": "torch.compile's max_autotune"},
     "decided_by_the_data": {"reason": "flop_vary", "name": None},
 }
 

@@ -36,6 +36,13 @@ def test_the_peak_is_told_by_phase_component_and_line(alone):
     assert (str(SQUARE), line) in [(frame["file"], frame["line"]) for frame in alone["peak_stack"]]
 
 
+def test_every_model_counts_in_the_parameters_and_no_rollout_in_the_flop():
+    answer = rehearse("--", sys.executable, SQUARE.with_name("actor_and_critic.py"))
+    actor, critic = 65 * 32, 33 * 16
+    assert (answer["parameters"], answer["trainable_parameters"]) == (actor + 2 * critic, actor + critic)
+    assert answer["flop_per_step"] == 256 * (4 * 64 * 32 + 6 * 32 * 16)
+
+
 @pytest.mark.parametrize(
     ("command", "world_size"),
     [

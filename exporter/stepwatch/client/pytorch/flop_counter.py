@@ -135,7 +135,7 @@ class FlopCounter:
     def _read_graph(self, args: tuple[Any, ...], _: object) -> None:
         output, graph, inputs = args
         if not torch.is_grad_enabled() or not self._tracker.is_ours():
-            return
+            return None
         graphs = [stored(each, "_graph") for each in modules_of(graph)]
         nodes = [node for each in graphs if has_type(each, torch.fx.Graph) for node in each.nodes]
         kinds = (torch._ops.OperatorBase, torch._ops.OpOverloadPacket)
