@@ -36,13 +36,13 @@ class Losses:
     def event_of_backward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Event:
         """None unless its loss is finite, or is a GPU's, which only the tracker's steps copy."""
         loss: Any = args[0][0] if args and args[0] and kwargs.get("accumulate_grad") else None
-        if type(loss) is not torch.Tensor or has_function_modes() or _is_observed():
+        if type(loss) is not torch.Tensor or has_function_modes() or is_observed():
             return None
         is_plain = loss.is_cpu and loss.numel() == 1 and loss.is_floating_point()
         return ("backward",) if (math.isfinite(loss.item()) if is_plain else loss.is_cuda) else None
 
     def note(self, loss: Any) -> None:
-        if self._tracker.capture is not None or _is_observed():
+        if self._tracker.capture is not None or is_observed():
             return
         with optional("the loss"):
             loss = loss if type(loss) is torch.Tensor else stored(loss, "_local_tensor")
@@ -76,6 +76,6 @@ class Losses:
         record.count("not_finite", 0 if self.is_finite else record.steps)
 
 
-def _is_observed() -> bool:
+def is_observed() -> bool:
     """A profiler or a dispatch mode would see the reading."""
     return bool(dispatch_modes() or torch._C._autograd._profiler_enabled())

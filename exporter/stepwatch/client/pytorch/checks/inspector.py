@@ -15,6 +15,7 @@ from stepwatch.client.pytorch.checks.recompiles import Recompiles
 from stepwatch.client.pytorch.cuda_rules import is_current_stream_captured
 from stepwatch.client.pytorch.description.subject import is_distributed
 from stepwatch.client.pytorch.job_metadata import JobMetadata
+from stepwatch.client.pytorch.losses import is_observed
 from stepwatch.client.pytorch.reporter import Reporter
 from stepwatch.client.pytorch.stored import (
     has_type,
@@ -55,7 +56,7 @@ class Inspector:
 
     def forward(self, module: Any, tensor: Any, inputs: Any) -> None:
         tracker = self._tracker
-        if self._has_seen_batch or tensor is None or tracker.capture is not None:
+        if self._has_seen_batch or tensor is None or tracker.capture is not None or is_observed():
             return
         with optional("the checks of a batch"), unobserved():
             if tracker.timeline.clock is not HOST and is_current_stream_captured():
@@ -87,7 +88,7 @@ class Inspector:
         is_common = steps + 1 == self._common_step
         is_due = is_common or self.exchanges.has_news or time.monotonic() >= self._due_at
         self.is_looking = is_due and self._is_on
-        if is_common and self._is_on:
+        if is_common and self._is_on and _has_peers():
             self._marks.before_step()
 
     def _check_rate(self, optimizers: list[Any]) -> None:
