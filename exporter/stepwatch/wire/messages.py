@@ -112,6 +112,7 @@ class Setup(Struct, frozen=True, gc=False):
     )
     plain_fp32: bool | None = None  # neither TF32 nor a 16-bit activation was seen
     failed_guard: Label | None = None  # the last, of torch.compile's
+    hit_recompile_limit: bool | None = None
     gradient_bytes: Amount | None = None
     exchanges: bool | None = None  # more than metrics, with other ranks
     batch_marks: (

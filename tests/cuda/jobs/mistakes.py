@@ -62,19 +62,19 @@ def on_cpu(variables=None, rates=(1,)):
     train(model, lambda _: model(tokens()), 60, lambda step: rates[min(step, len(rates) - 1)])
 
 
-def recompiles(changes="shape", dynamic=False):
+def recompiles(changes="shape", dynamic=False, every=3, limit=64):
     def slow_compiler(graph, inputs):
         time.sleep(0.3)
         return lambda *arguments: time.sleep(0.05) or graph(*arguments)
 
-    torch._dynamo.config.recompile_limit = 64
+    torch._dynamo.config.recompile_limit = limit
     model = nn.Embedding(100, 8)
     compiled = torch.compile(
         lambda x, mode: model(x).sum() * len(mode), backend=slow_compiler, dynamic=dynamic
     )
 
     def work(step):
-        length = 8 + step // 3 * (changes == "shape")
+        length = 8 + step // every * (changes == "shape")
         return compiled(torch.randint(100, (2, length)), f"secret{step // 3 * (changes == 'text')}")
 
     train(model, work)
@@ -132,14 +132,14 @@ def accumulates(fixed=False):
 
 
 def padded(length=512, call="keyword"):
-    model = Net(lambda rows: gpu_work(0.01 + rows.numel() * 2e-6), device="cuda")
+    model = Net(lambda rows: gpu_work(rows.numel() * 1e-5), device="cuda")
 
     def work(step):
         mask = (torch.arange(length) < torch.randint(24, 49, (128, 1))).long()
         ids, mask = (each.pin_memory().cuda(non_blocking=True) for each in (mask * 7, mask))
         return model(ids, attention_mask=mask) if call == "keyword" else model(ids, mask)
 
-    train(model, work, 20)
+    train(model, work, 16)
 
 
 def in_fp32(cure=None):

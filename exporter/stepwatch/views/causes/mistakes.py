@@ -34,8 +34,10 @@ def shared_gpu(ranks: list[int], free: int) -> Words:
     )
 
 
-def recompiling(times: int, steps: int, share: float, guard: str | None) -> Words:
+def recompiling(times: int, steps: int, share: float, guard: str | None, is_at_limit: bool) -> Words:
     evidence = f"Recompiling takes {share:.0%} of the time, in {times:,} of {steps:,} steps."
+    if is_at_limit:
+        evidence += " It has hit recompile_limit, so new cases run uncompiled."
     if guard is None:
         return evidence, "Find the guard that fails with TORCH_LOGS=recompiles."
     if "size mismatch" in guard or ".size()" in guard or "stride mismatch" in guard:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import time
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ import torch
 from stepwatch.client.pytorch.checks import devices, padding, products
 from stepwatch.client.pytorch.checks.batches import BatchMarks
 from stepwatch.client.pytorch.checks.exchanges import Exchanges
-from stepwatch.client.pytorch.checks.recompiles import Recompiles
+from stepwatch.client.pytorch.checks.recompiles import Recompiles, has_hit_limit
 from stepwatch.client.pytorch.cuda_rules import is_current_stream_captured
 from stepwatch.client.pytorch.description.subject import is_distributed
 from stepwatch.client.pytorch.job_metadata import JobMetadata
@@ -30,6 +31,7 @@ from stepwatch.client.timing.clock import HOST
 
 LOOK_EVERY_SECONDS = 5.0
 GROWTH = 8  # all ranks also look at the same steps, which lie that fraction of the run apart
+_CUDA_ERROR: Any = getattr(torch, "AcceleratorError", ())  # the script's, which the next mark reports
 
 
 class Inspector:
@@ -50,7 +52,7 @@ class Inspector:
         self._common_step, self._due_at = 1, 0.0
         self._has_seen_batch = self._convolves = False
         self._facts: dict[str, object] = {}  # that are found once
-        self._has_half_activations: bool | None = None
+        self._has_half_activations = True  # until the contrary is seen
         self._marks.begin_trial()
         self.exchanges.begin_trial()
 
@@ -58,7 +60,7 @@ class Inspector:
         tracker = self._tracker
         if self._has_seen_batch or tensor is None or tracker.capture is not None or is_observed():
             return
-        with optional("the checks of a batch"), unobserved():
+        with optional("the checks of a batch"), suppress(_CUDA_ERROR), unobserved():
             if tracker.timeline.clock is not HOST and is_current_stream_captured():
                 return
             self._has_seen_batch = True
@@ -109,7 +111,7 @@ class Inspector:
             facts["gradient_bytes"] = sum(sizes) or None
             self.exchanges.largest_weight = max(sizes, default=math.inf)
             self._convolves = products.convolves(trained)
-        is_plain = self._has_half_activations is False and not products.may_use_tf32(self._convolves)
+        is_plain = not (self._has_half_activations or products.may_use_tf32(self._convolves))
         is_exchanging = self.exchanges.are_regular()
         if session := self._reporter.session:
             session.note_setup(
@@ -117,6 +119,7 @@ class Inspector:
                 **devices.other_gpus(timeline),
                 plain_fp32=is_plain if facts.get("device") == "cuda" else None,
                 exchanges=is_exchanging if _has_peers() and timeline.sees_waits else None,
+                hit_recompile_limit=has_hit_limit() or None,
                 batch_marks=self._marks.latest(),
             )
 

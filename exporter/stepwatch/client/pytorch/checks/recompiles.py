@@ -11,6 +11,7 @@ from stepwatch.wire.lines import as_label
 
 _AROUND_THE_GUARD = re.compile(r"^\S*\d+/\d+\S*: |\s+#.*")  # the compilation's id, and a line of source
 _COMPARED_TEXT = re.compile(r"""(?<=== )['"].*""")  # which may be data
+_LIMIT = re.compile("(recompile|cache_size)[ _]limit")
 
 
 class Recompiles:
@@ -37,3 +38,9 @@ class Recompiles:
         known, self._known = self._known, {id(code): len(reasons) for code, reasons in failures}
         new = (reason for code, reasons in failures for reason in reasons[known.get(id(code), 0) :])
         return next(new, None)
+
+
+def has_hit_limit() -> bool:
+    """Past it, a call that would need another compilation runs uncompiled."""
+    counters = getattr(sys.modules.get("torch._dynamo.utils"), "counters", {})
+    return any(map(_LIMIT.search, map(str, list(counters.get("unimplemented", ())))))

@@ -24,12 +24,14 @@ def recompiling(facts: RankFacts) -> Finding | None:
         return None
     run, recent = rank.attempt.without(rank.warm_up), StepTotals.of(steady.slices)
     bar = facts.bar("recompiling", facts.config.thresholds.recompile_share)
+    is_at_limit = bool(rank.setup.hit_recompile_limit)  # which the warm-up may have all but reached
+    least = 1 if is_at_limit else LEAST_RECOMPILES
 
     def share_of(steps: StepTotals) -> float:
         return steps.phases.get("compile", 0.0) / (steps.seconds or math.inf)
 
     def is_frequent(steps: StepTotals) -> bool:
-        return steps.counts.get("recompiled", 0) >= LEAST_RECOMPILES and share_of(steps) > bar
+        return steps.counts.get("recompiled", 0) >= least and share_of(steps) > bar
 
     share = share_of(recent)
     if share <= bar or not recent.counts.get("recompiled") or not (is_frequent(recent) or is_frequent(run)):
@@ -38,7 +40,9 @@ def recompiling(facts: RankFacts) -> Finding | None:
         int(run.counts["recompiled"]),
         rank.setup.failed_guard if facts.config.show_stacks else None,
     )
-    figures = evidence("recompiling", times=times, steps=run.steps, share=share, guard=guard)
+    figures = evidence(
+        "recompiling", times=times, steps=run.steps, share=share, guard=guard, is_at_limit=is_at_limit
+    )
     return Finding("recompiling", figures, cost=share, gain=share)
 
 
