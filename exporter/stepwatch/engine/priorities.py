@@ -1,5 +1,6 @@
 """What to change first in a job. Every view takes its order from here."""
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ from stepwatch.engine.causes import CAUSES, Cause
 from stepwatch.engine.diagnosis.finding import Finding
 
 MOST_CHANGES = 3
+LEAST_GAIN_SECONDS = 1.0  # beside what comes first; a run that died at once has shown little of its speed
 
 
 class Change(NamedTuple):
@@ -30,6 +32,12 @@ def changes_of(
         if present.isdisjoint(CAUSES[each.cause].advised_by):
             by_cause.setdefault(each.same_change_as or each.cause, []).append((rank, each))
     changes = [_change(members, run_seconds, has_stopped) for members in by_cause.values()]
+    if any(each.comes_first for each in changes):
+        changes = [
+            each
+            for each in changes
+            if each.comes_first or (each.gain_seconds or math.inf) >= LEAST_GAIN_SECONDS
+        ]
     changes.sort(
         key=lambda each: (
             not each.comes_first,

@@ -34,7 +34,7 @@ _OFF = {
     **dict.fromkeys(("sequence_parallel", "lora_rank", "lora_dropout", "upcast_unquantized"), 0),
 }
 LARGE_STARTUP = 0.02
-WHY_NO_STARTUP = "goodput leaves start-up out, as it is paid once however long the run"
+WHY_NO_STARTUP = "goodput leaves start-up out, as a run pays it only once"
 _GIVE_FLOP = "Give `model` or `flop_per_token` in the config."
 _REHEARSE = "Run `stepwatch rehearse --json` on the command, and give that file as `rehearsal` in the config."
 _NO_MFU = {

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import weakref
+from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,7 +14,7 @@ from stepwatch.client.pytorch.inventory import Inventory
 from stepwatch.client.pytorch.stored import has_type, modules_of, plain, states_of, stored, unobserved
 from stepwatch.client.sampling.stacks import Site, call_site
 
-MAX_FLOORS = 48
+MAX_FLOORS, RECENT_FLOORS = 48, 12
 LEAST_RISE = 0.25  # of the whole rise, in each of its halves; a single jump is not a leak
 MAX_LOADED = 100_000
 
@@ -23,10 +24,12 @@ class Floors:
 
     def __init__(self) -> None:
         self._floors: list[tuple[int, int]] = []  # bytes, and the step
+        self._recent: deque[tuple[int, int]] = deque(maxlen=RECENT_FLOORS)
         self._width, self._until = 1, 0
 
     def add(self, step: int, held: int) -> None:
         floors = self._floors
+        self._recent.append((held, step))
         if step >= self._until:
             if len(floors) >= MAX_FLOORS:
                 floors[:] = map(min, floors[::2], floors[1::2])
@@ -38,17 +41,17 @@ class Floors:
 
     def leak(self) -> dict[str, float]:
         """Over the longest of the last stretches in which memory rose all the way."""
-        floors = self._floors
-        for count in (len(floors), len(floors) // 2, len(floors) // 4, 3):
-            if not 3 <= count <= len(floors):
+        floors, recent = self._floors, list(self._recent)
+        parts = (floors[-len(floors) // part :] for part in (1, 2, 4))
+        for span in (*(part for part in parts if len(part) >= RECENT_FLOORS), recent):
+            if (count := len(span)) < 3:
                 continue
-            span = floors[-count:]
-            first, middle, last = (min(span[count * at // 3 : count * (at + 1) // 3]) for at in range(3))
-            rise = last[0] - first[0]
-            if rise > 0 and min(middle[0] - first[0], last[0] - middle[0]) >= LEAST_RISE * rise:
-                lately = middle if count > 3 else first
-                rate = (last[0] - lately[0]) / (last[1] - lately[1])
-                return {"leaked": span[-1][0] - min(floors)[0], "leaked_a_step": rate}
+            thirds = [span[count * at // 3 : count * (at + 1) // 3] for at in range(3)]
+            first, middle, last = map(min, thirds)
+            least = LEAST_RISE * (last[0] - first[0])
+            if last[0] > max(thirds[0])[0] and min(middle[0] - first[0], last[0] - middle[0]) >= least:
+                rate = (last[0] - middle[0]) / (last[1] - middle[1])
+                return {"leaked": recent[-1][0] - min(floors)[0], "leaked_a_step": rate}
         return {}
 
 

@@ -35,13 +35,14 @@ class _Sighting:
     is_raised: bool = False
     mean_gain: float = 0.0
     weight: float = 0.0  # the seconds over which that is the mean
-    most_won: float = 0.0  # seconds in one window, which dilutes the share of a shorter episode
+    least_won: float = 0.0  # seconds that windows have shown, whatever its dates
 
     def weigh(self, finding: Finding, facts: RankFacts, seconds: float) -> None:
         self.weight += (seconds := max(seconds, LEAST_WEIGHT_SECONDS))
         self.mean_gain += ((finding.gain or 0.0) - self.mean_gain) * seconds / self.weight
         if facts.steady and finding.recurred_at is None and CAUSES[finding.cause].dated_by in _OF_A_WINDOW:
-            self.most_won = max(self.most_won, (finding.gain or 0.0) * facts.steady.seconds)
+            in_window = (finding.gain or 0.0) * facts.steady.seconds
+            self.least_won = max(self.least_won, in_window, self.mean_gain * self.weight)
 
     def episode(self, finding: Finding, until: Date) -> Finding:
         start = self.first.timestamp - (self.first.at - self.began.at)
@@ -49,7 +50,7 @@ class _Sighting:
         return replace(
             finding,
             held_seconds=seconds,
-            gain_seconds=max(self.mean_gain * seconds, min(self.most_won, seconds)),
+            gain_seconds=max(self.mean_gain * seconds, self.least_won),
             episodes=((start, start + seconds),),
             precision_seconds=self.began.precision_seconds,
             end_precision_seconds=until.precision_seconds,

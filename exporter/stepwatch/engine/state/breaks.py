@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-KEPT = 64
+KEPT = 32  # of each kind
 OF_A_LONG_RUN = 4
 
 

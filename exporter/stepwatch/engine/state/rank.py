@@ -191,6 +191,8 @@ class Rank:
         error_text = (self.evidence.bye or _NO_BYE).error_message
         size += budget.SCRAPE_COPIES * sum(map(budget.text_bytes, (*labels, error_text)))
         size += budget.stack_bytes(self.bye.stack) + budget.groups_bytes(self.bye.groups) + self._lines_bytes
+        setup = self.setup
+        size += budget.stack_bytes((setup.collects_at, setup.empties_cache_at, setup.loaded_at))
         return size if self.is_folded else size + budget.UNFOLDED_BYTES + MIN_SLICES * names.slice_bytes
 
     @property

@@ -23,6 +23,7 @@ def habits_of(rank: Rank, steady: Steady | None, memory: MemoryUse | None) -> Ha
     slices, attempt = steady.slices if steady else (), rank.attempt
     own = sum(piece.counts.get("own_gc", 0.0) for piece in slices)
     collects = own > sum(piece.phases.get("gc", 0.0) for piece in slices) / 2
+    collects |= attempt.counts.get("own_gc", 0.0) > attempt.phases.get("gc", 0.0) / 2  # if it is rare
     has_loader = rank.setup.loader_workers is not None or bool(attempt.phases.get("data"))
     has_room = not rank.out_of_memory and not (
         memory and memory.capacity and memory.peak > FULL * memory.capacity

@@ -19,6 +19,7 @@ LEAST_UNUSED_BYTES = 1e9
 LEAST_SURPRISE_BYTES = 256e6
 OF_THE_HELD = 0.05  # when memory ran out, for growth or a loaded file to be the reason
 LONG_BATCH = 1.3  # times the usual
+BESIDE_A_LONG_BATCH = 10  # times as much, for a leak
 
 
 def leak(facts: RankFacts) -> Finding | None:
@@ -142,11 +143,13 @@ def _why_it_ran_out(facts: RankFacts, failure: OutOfMemory, stack: Stack) -> Evi
     growth, has_gradients = memory.evaluation_growth, bool(memory.evaluation_gradients)
     if growth and growth > max(least, memory.leaked or 0.0):
         return told("evaluation_grew", growth=growth, has_gradients=has_gradients)
-    if memory.leaked_a_step and (memory.leaked or 0.0) > least:
+    is_long = (memory.batch_over_usual or 0.0) > LONG_BATCH
+    # A step's outputs outlive it, so batches that grow look like a small leak.
+    if memory.leaked_a_step and (memory.leaked or 0.0) > least * (BESIDE_A_LONG_BATCH if is_long else 1):
         return told("leaked", held=memory.leaked, a_step=memory.leaked_a_step)
     if growth is not None:
         return told("evaluation_batch", has_gradients=has_gradients)
-    if (memory.batch_over_usual or 0.0) > LONG_BATCH:
+    if is_long:
         return told("long_batch", times=memory.batch_over_usual)
     if (memory.held_since_loading or 0.0) > least and (remedy is None or remedy.was_expected_to_fit):
         return told("held_since_loading", held=memory.held_since_loading, site=facts.rank.setup.loaded_at)
