@@ -41,10 +41,12 @@ class Loaders:
                 "pins_memory": stored(loader, "pin_memory") is True,
             }
             self.beginning[dataset] = _Epoch(setup, 1 + max(1, workers))
-        return self._fetch(dataset)
+        return self._follow(dataset, self._tracker.fetch(dataset))
 
     def enter_fetch(self, args: tuple[Any, ...], _: object) -> Leave | None:
-        return self._fetch(id(stored(args[0], "_dataset")))
+        dataset = id(stored(args[0], "_dataset"))
+        leave = self._tracker.fetch(dataset)
+        return leave if leave and not self.beginning else self._follow(dataset, leave)
 
     def event_of(self, args: tuple[Any, ...], _: object) -> Event:
         return "fetch", id(stored(args[0], "_dataset"))
@@ -62,13 +64,12 @@ class Loaders:
             self._reporter.session.note_setup(**epoch.setup)
         epoch.seconds, epoch.is_counted = 0.0, True
 
-    def _fetch(self, dataset: int) -> Leave | None:
-        leave = self._tracker.fetch(dataset)
+    def _follow(self, dataset: int, leave: Leave | None) -> Leave | None:
         if leave is None:
             if self._reporter.timeline.phase == "evaluation":  # a framework's, which hides the model's calls
                 self._memory.note_evaluation()
             return None
-        if not self.beginning or (epoch := self.beginning.get(dataset)) is None or not epoch.first_fetches:
+        if (epoch := self.beginning.get(dataset)) is None or not epoch.first_fetches:
             return leave
         began = perf_counter()
 

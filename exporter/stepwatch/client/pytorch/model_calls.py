@@ -188,7 +188,7 @@ class ModelCalls:
         if self._inspector.is_looking:
             self._inspector.forward(module, tensor, inputs)
         leave = tracker.forward(model, weights, trains, batch, shapes)
-        if batch and tracker.counter.model == model:
+        if batch and torch.cuda._initialized and tracker.counter.model == model:
             self._memory.batches.begin(batch[1])
         if batch and is_text(batch) and tracker.capture is None:
             self._count_other_towers(model, module, tensor, batch, towers)

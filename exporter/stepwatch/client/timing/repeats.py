@@ -42,9 +42,10 @@ class Repeats:
         self._last, self._ended_at = events, now
         is_repeated = may_repeat and seconds < QUICK_SECONDS and events == last and None not in events
         has_nothing_else = len(buffer.segments) == 2 * len(events) + 1 and not buffer.spans
-        has_nothing_else &= _NEVER_REPEATED.isdisjoint(buffer.record.counts)
         updates = [event for event in events if event and event[0] == "update"] if is_repeated else []
         if has_nothing_else and 0 < len(events) < MAX_EVENTS and updates == events[-1:]:
+            if not _NEVER_REPEATED.isdisjoint(buffer.record.counts):
+                return
             phases = [phase for _, phase in buffer.segments]
             self._calls = list(zip(events, phases[1::2], phases[2::2]))  # noqa: B905
             self._counts, self._batches = {**buffer.record.counts, "not_finite": 0}, batches

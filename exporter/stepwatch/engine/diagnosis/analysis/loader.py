@@ -29,7 +29,9 @@ def loader_of(rank: Rank, share: float) -> Loader:
     wanted = int(min(max(2, math.ceil(load / (1 - share)) + 1), max(cores, FEW_WORKERS), MANY_WORKERS))
     if wanted < 1.5 * workers:
         return Loader(workers, None, share)
-    return Loader(workers, wanted, 1 - max(1 - share, load / wanted))
+    # What the training thread computes now, the host's cores will still have to.
+    computing = 0.0 if workers else rank.host.share("running_seconds") / max(1.0, cores)
+    return Loader(workers, wanted, max(0.0, 1 - max(1 - share, load / wanted, computing)))
 
 
 def epoch_starts(rank: Rank, steady: Steady) -> Schedule | None:
