@@ -26,3 +26,4 @@ def test_stages_tell_each_other_their_shapes(framework):
     )
     assert ([each["rank"] for each in answer["stages"]], answer["rehearsed"]["rank"]) == ([0, 8], 8)
     assert (answer["components"]["weights"], answer["parameters"]) == (4 * 1024 * 4096, 5 * 1024 * 1024)
+    assert answer["phase_seconds"]["communication"] > 0

@@ -53,6 +53,10 @@ def test_a_compiled_model_is_fused_and_leaves_the_users_caches_alone(folder):
     assert assumes(answer, "torch.compile", "cuDNN") == ["torch.compile"]
     assert all(Path(line["file"]).exists() for line in answer["alive_by_line"] if line["file"])
     assert not (folder / "cache").exists()
+    # Two products in fp32, at about two thirds of an H100's 67 TFLOP/s, and a few fused passes over 1 GiB.
+    assert answer["bound_seconds"]["arithmetic"] == approx(2 * 2 * 2**38 / 45e12, rel=0.15)
+    assert 3 < answer["bound_seconds"]["memory"] / (GIB / 3e12) < 12
+    assert {Path(line["file"]).name for line in answer["time_by_line"]} == {"compiled.py"}
 
 
 def test_a_resnet_keeps_what_cudnn_would():
@@ -63,6 +67,8 @@ def test_a_resnet_keeps_what_cudnn_would():
     assert answer["components"]["activations"] == approx(64 * 4 * kept, rel=0.01)
     assert answer["components"]["weights"] == approx(4 * 25_557_032, rel=0.005)
     assert assumes(answer, "convolutions", "attention", "RNN") == ["convolutions"]
+    least = 64 * 3 * 8.2e9 / 495e12  # its FLOP at the peak of TF32
+    assert least < answer["bound_seconds"]["arithmetic"] < 6 * least
 
 
 def test_a_diffusion_model_attends_without_its_scores():

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 
+from stepwatch.model.chips import CHIPS
 from stepwatch.model.choices import squashed
 
 _BRANDS = re.compile(r"nvidia|tesla|geforce")
@@ -89,33 +90,6 @@ GPUS = (
 )
 
 
-# Of cards that MIG can divide, from published specifications and device queries. NVML does not give these.
-MULTIPROCESSORS = {
-    **dict.fromkeys(("A100 40GB", "A100 80GB"), 108),
-    **dict.fromkeys(("H100 80GB", "H200", "GH200 96GB", "GH200 144GB"), 132),
-    **dict.fromkeys(("RTX PRO 6000", "RTX PRO 6000 Max-Q"), 188),
-    "H100 PCIe": 114,
-    "GB200": 152,
-}
-
-# TFLOP/s without tensor cores: two for each fp32 core and cycle, at the boost clock. Only estimates use them.
-PLAIN_FP32_TERA = {
-    **dict.fromkeys(("H100 80GB", "H200", "H800", "GH200 96GB", "GH200 144GB"), 67.0),
-    **dict.fromkeys(("H100 NVL", "H200 NVL"), 60.0),
-    **dict.fromkeys(("H100 PCIe", "H800 PCIe"), 51.0),
-    **dict.fromkeys(("A100 80GB", "A100 40GB", "A800 80GB", "A800 40GB"), 19.5),
-    **dict.fromkeys(("B200", "B300", "GB200", "GB300"), 75.0),
-    **dict.fromkeys(("L40", "L40S", "RTX 6000 Ada"), 91.0),
-    "A30": 10.3,
-    "A10": 31.2,
-    "A40": 37.4,
-    "L4": 30.3,
-    "RTX A5000": 27.8,
-    "RTX A6000": 38.7,
-    **{gpu.name: gpu.tera_32_bit for gpu in GPUS if not gpu.has_bf16 or gpu.name in ("RTX 3090", "RTX 4090")},
-}
-
-
 def find_gpu(name: str) -> Gpu | None:
     """By NVML's model name, or as people spell it."""
     spelling = _BRANDS.sub("", squashed(name))
@@ -125,7 +99,7 @@ def find_gpu(name: str) -> Gpu | None:
 def share_of_card(model_name: str, multiprocessors: int | None) -> float | None:
     """How much of the card's peak a MIG slice with that many multiprocessors has."""
     gpu = find_gpu(model_name)
-    total = MULTIPROCESSORS.get(gpu.name) if gpu else None
+    total = CHIPS[gpu.name].multiprocessors if gpu else None
     return multiprocessors / total if multiprocessors and total and multiprocessors <= total else None
 
 

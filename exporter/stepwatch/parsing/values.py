@@ -61,6 +61,14 @@ def rate(value: object) -> float:
     return float(number)
 
 
+def amount(value: object) -> float:
+    """A price, a speed or a time, whose unit its key names."""
+    number = _quantity(value, {"": 1}, "a plain number such as 2.5")
+    if not 0 < number <= 10**6:
+        raise ValueError(f"{shown(value)} is not a number above 0, and up to a million")
+    return float(number)
+
+
 def seconds(value: object) -> float:
     number = _quantity(value, _MILLISECONDS, "a time such as 30, 0.5, 500ms or 5m") / 1000
     if not Decimal("0.01") <= number <= 365 * 86400:

@@ -1,11 +1,16 @@
 """What a rehearsal measured: each played rank's outcome, and the answer that they add up to."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
+from stepwatch.model.fit.advice import Change
+from stepwatch.model.peak import Verdict
+from stepwatch.model.speed.trace import Trace
 from stepwatch.planning.plan import Plan
+from stepwatch.planning.speed import Speed
+from stepwatch.planning.target import Target
 from stepwatch.wire.messages import Frame, Record
 
 
@@ -42,11 +47,18 @@ class Outcome(Struct):
     has_state_met_backward: bool
     allocator_retries: int
     assumptions: list[str]
+    trace: Trace | None = None  # of its last step, unless that was too long
     counted_flop: int | None = None  # of one step, where no architecture is known
 
     @property
     def peak_allocated_bytes(self) -> int:
         return max(self.phase_peak_bytes.values())
+
+
+class Remedies(NamedTuple):
+    micro_batch_size: int | None  # about the largest
+    card: str | None  # the smallest of the usual ones that holds it
+    changes: tuple[Change, ...]  # the planner's
 
 
 @dataclass(frozen=True)
@@ -56,6 +68,13 @@ class Answer:
     highest: Outcome
     short_by_bytes: int  # at least, on the rank that lacks most
     flop_per_step: float | None  # of one rank
+    speed: Speed | None
+    why_no_speed: str | None
+    remedies: Remedies | None
+
+    @property
+    def verdict(self) -> Verdict | None:
+        return self.plan.fit.verdict if self.plan.fit else None
 
     @property
     def collective_bytes(self) -> dict[str, float]:
@@ -64,3 +83,24 @@ class Answer:
         for each in (self.highest.last_step and self.highest.last_step.collectives) or ():
             totals[each.op] = totals.get(each.op, 0) + (each.bytes or 0)
         return totals
+
+
+@dataclass(frozen=True, eq=False)
+class Try:
+    """One rehearsal of a search."""
+
+    target: Target
+    varied: dict[str, str]
+    result: Answer | str  # or why there is none
+
+    @property
+    def fits(self) -> bool:
+        return isinstance(self.result, Answer) and self.result.verdict == "fits"
+
+    @property
+    def may_fit(self) -> bool:
+        return isinstance(self.result, Answer) and self.result.verdict != "does_not_fit"
+
+    @property
+    def speed(self) -> Speed | None:
+        return self.result.speed if isinstance(self.result, Answer) else None

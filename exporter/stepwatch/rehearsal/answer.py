@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-from msgspec.structs import asdict
-
 from stepwatch.jobspec import JobConfig
 from stepwatch.model.flop import flop_per_token, token_cost
 from stepwatch.model.job import JobSpec
@@ -11,21 +9,22 @@ from stepwatch.model.memory.planner import CONTEXT_BYTES
 from stepwatch.model.memory.prediction import Prediction
 from stepwatch.model.peak import COMPONENTS, Peak, verdict
 from stepwatch.model.state import model_state_bytes, vs_ddp_ratio
-from stepwatch.planning.as_json import plan_as_json
-from stepwatch.planning.outcome import Answer, Line, NcclAllowance, Outcome
+from stepwatch.planning.outcome import Answer, NcclAllowance, Outcome
 from stepwatch.planning.plan import Fit, Plan
+from stepwatch.planning.speed import RunSize
 from stepwatch.planning.target import Target
+from stepwatch.rehearsal.remedies import remedies
+from stepwatch.rehearsal.speed import time_step
 from stepwatch.views.stacks import place_of
 from stepwatch.views.words import counted, size
-from stepwatch.wire.messages import Frame
 
 
-def answer_of(name: str, outcomes: list[Outcome], target: Target) -> Answer:
+def answer_of(name: str, outcomes: list[Outcome], target: Target, run: RunSize) -> Answer:
     highest = max(outcomes, key=lambda outcome: outcome.peak_allocated_bytes)
     job = JobConfig(name)
     spec = job.resolve(_description(outcomes))
     short_by = max(outcome.short_by_bytes for outcome in outcomes)
-    overdraft = max(outcome.overdraft_bytes for outcome in outcomes) if _is_complete(outcomes) else None
+    overdraft = max(outcome.overdraft_bytes for outcome in outcomes) if is_complete(outcomes) else None
     peak = Peak(
         phase=highest.peak_phase,
         moment=place_of(highest.peak_stack),
@@ -34,9 +33,13 @@ def answer_of(name: str, outcomes: list[Outcome], target: Target) -> Answer:
         device_low_bytes=highest.peak_reserved_bytes + CONTEXT_BYTES[0],
         device_high_bytes=highest.peak_reserved_bytes + CONTEXT_BYTES[1] + highest.nccl.bytes,
     )
+    flop = highest.counted_flop or _flop_per_step(spec, outcomes[0])
+    timed = time_step(outcomes, spec, target, flop, run)
+    speed = timed.speed
     assumptions = (
         *(sentence for outcome in outcomes for sentence in outcome.assumptions),
         *_nccl_assumption(highest.nccl),
+        *timed.assumptions,
         *target.assumptions,
     )
     plan = Plan(
@@ -50,12 +53,13 @@ def answer_of(name: str, outcomes: list[Outcome], target: Target) -> Answer:
         assumptions=tuple(dict.fromkeys(assumptions)),
         fit=Fit(target, verdict(short_by, overdraft)),
     )
-    return Answer(
-        plan, outcomes, highest, short_by, highest.counted_flop or _flop_per_step(spec, outcomes[0])
-    )
+    why_no_speed = "much of it has no cost model" if speed and speed.step.seconds is None else timed.why_not
+    outside = CONTEXT_BYTES[1] + highest.nccl.bytes
+    would_fit = remedies(spec, peak, outside, target.memory_bytes) if short_by or overdraft else None
+    return Answer(plan, outcomes, highest, short_by, flop, speed, why_no_speed, would_fit)
 
 
-def _is_complete(outcomes: list[Outcome]) -> bool:
+def is_complete(outcomes: list[Outcome]) -> bool:
     return all(outcome.has_state_met_backward for outcome in outcomes)
 
 
@@ -90,43 +94,3 @@ def _flop_per_step(spec: JobSpec, first: Outcome) -> float | None:
         return None
     row_length = step.token_pairs / step.tokens if step.token_pairs else None
     return cost.of_rank(spec.mesh, step.tokens / step.steps, row_length)
-
-
-def answer_as_json(answer: Answer) -> dict[str, object]:
-    highest = answer.highest
-    return {
-        **plan_as_json(answer.plan),
-        "rehearsed": {
-            "rank": highest.rank,
-            "steps": highest.steps,
-            "is_complete": _is_complete(answer.outcomes),
-        },
-        "nccl_allowance": asdict(highest.nccl),
-        "peak_reserved_bytes": highest.peak_reserved_bytes,
-        "setup_peak_bytes": highest.setup_peak_bytes,
-        "short_by_bytes": answer.short_by_bytes,
-        "allocator_retries": highest.allocator_retries,
-        "peak_stack": list(map(_frame, highest.peak_stack)),
-        "alive_by_line": list(map(_line, highest.lines)),
-        "flop_per_step": answer.flop_per_step,
-        "collective_bytes_per_step": answer.collective_bytes,
-        "stages": [
-            {
-                "rank": each.rank,
-                "coordinates": each.coordinates,
-                "peak_allocated_bytes": each.peak_allocated_bytes,
-                "peak_reserved_bytes": each.peak_reserved_bytes,
-                "setup_peak_bytes": each.setup_peak_bytes,
-                "peak_phase": each.peak_phase,
-            }
-            for each in answer.outcomes
-        ],
-    }
-
-
-def _frame(frame: Frame | None) -> dict[str, object]:
-    return {key: getattr(frame, key, None) for key in ("file", "line", "function")}
-
-
-def _line(line: Line) -> dict[str, object]:
-    return {**_frame(line.frame), "component": line.component, "bytes": line.bytes}

@@ -20,7 +20,7 @@ BAR_WIDTH = 32
 LINE_WIDTH = 100
 _VERDICTS = {
     "fits": "fits",
-    "tight": "tight; it depends on how the allocator's cache fragments",
+    "tight": "tight: it may run out of memory, and `stepwatch rehearse` on your command settles it",
     "does_not_fit": "does not fit",
     None: "no verdict without a peak",
 }
@@ -50,7 +50,7 @@ def joined(*sections: Iterable[str]) -> str:
     return "\n\n".join(filter(None, ("\n".join(map(printable, lines)) for lines in sections)))
 
 
-def _flags(keys: Keys) -> str:
+def flags(keys: Keys) -> str:
     return " ".join(
         flag(key) if value is True else f"{flag(key)} {str(value).lower()}" for key, value in keys.items()
     )
@@ -172,7 +172,7 @@ def _fit(plan: Plan, fit: Fit) -> Iterator[str]:
         yield row("largest micro-batch", "none leaves a safe margin")
     if gpus := fit.fewest_gpus:
         others = {key: value for key, value in gpus.trial.keys.items() if key != "world_size"}
-        layout = f" with {_flags(others)}" if others else ""
+        layout = f" with {flags(others)}" if others else ""
         yield row("fewest GPUs", f"{gpus.count:,}{layout} ({_figure(gpus.trial)})")
     elif fit.fewest_gpus_for_state:
         yield row("fewest GPUs", f"at least {fit.fewest_gpus_for_state:,}, for sharded model state alone")
@@ -182,7 +182,7 @@ def _fit(plan: Plan, fit: Fit) -> Iterator[str]:
         yield ""
         yield "Changes that fit, cheapest first" if fit.changes else "No change of these keys makes it fit."
     for number, change in enumerate(fit.changes, 1):
-        yield f"  {number}. {_flags(change.trial.keys)}"
+        yield f"  {number}. {flags(change.trial.keys)}"
         yield f"     {_figure(change.trial)}"
         yield f"     {'; '.join(change.costs)}"
 
@@ -191,4 +191,4 @@ def _layouts(spec: JobSpec, layouts: Sequence[FittingLayout]) -> Iterator[str]:
     yield f"Layouts that fit on {spec.world_size:,} GPUs, the least split first"
     for number, (mesh, trial) in enumerate(layouts, 1):
         yield f"  {number}. {_axes(mesh)}: {_figure(trial)}"
-        yield f"     {_flags(trial.keys) or 'the job as it is'}"
+        yield f"     {flags(trial.keys) or 'the job as it is'}"

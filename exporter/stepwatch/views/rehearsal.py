@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from stepwatch.planning.outcome import Answer
-from stepwatch.views.plan import breakdown, heading, joined, notes, peak_rows, row
+from stepwatch.views.plan import breakdown, flags, heading, joined, notes, peak_rows, row
+from stepwatch.views.speed import line_rows, step_rows
 from stepwatch.views.stacks import place_of
 from stepwatch.views.words import counted, size
 
@@ -19,8 +20,11 @@ def answer_as_text(answer: Answer, block: str) -> str:
         _totals(answer),
         _lines(answer),
         _stages(answer),
+        step_rows(answer),
+        line_rows(answer),
         notes("Assumptions", plan.assumptions),
         _verdict(answer),
+        remedy_rows(answer),
     )
 
 
@@ -61,13 +65,27 @@ def _verdict(answer: Answer) -> Iterator[str]:
     assert fit
     words = {
         "fits": "fits",
-        "tight": "tight: it fits only if CUDA's context and NCCL's buffers take less than their allowance",
+        "tight": "tight: it may run out of memory, unless CUDA and NCCL take less than is allowed for them",
         "does_not_fit": f"does not fit, by {size(answer.short_by_bytes)} or more, with the cache emptied",
         None: "no verdict: it ended before the optimizer's state met a backward pass, so the peak is too low",
     }
     yield f"{fit.target.name} ({size(fit.target.memory_bytes)}): {words[fit.verdict]}"
     steps = counted(answer.highest.steps, "step")
     advice = "Longer batches or evaluation may need more"
-    if not fit.verdict:
+    if fit.verdict == "tight":
+        advice = "Only a few steps on the card itself can settle it"
+    elif not fit.verdict:
         advice = "Give the script data for more steps, or raise --steps"
     yield f"  From {steps} on a stand-in GPU. {advice}."
+
+
+def remedy_rows(answer: Answer) -> Iterator[str]:
+    if (found := answer.remedies) is None:
+        return
+    ways = [f"{flags(each.trial.keys)}, by the planner ({'; '.join(each.costs)})" for each in found.changes]
+    if found.micro_batch_size:
+        ways.insert(0, f"a micro-batch of about {found.micro_batch_size:,}; --vary finds the largest")
+    if found.card:
+        ways.append(f"a card as large as the {found.card}")
+    otherwise = "sharding the weights and the optimizer's state over more GPUs, or activation checkpointing"
+    yield from notes("What would fit" if ways else "What to try", ways or [otherwise])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import atexit
 import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -17,10 +17,12 @@ from stepwatch.client.pytorch.reporter import Reporter
 from stepwatch.client.record import StepRecord
 from stepwatch.client.sampling.stacks import current_stacks
 from stepwatch.client.session import Session
+from stepwatch.model.speed.trace import Trace
 from stepwatch.rehearsal.inside.allowance import Allowance
 from stepwatch.rehearsal.inside.flop import FlopCounter
 from stepwatch.rehearsal.inside.folder import Part
 from stepwatch.rehearsal.inside.peak import Interval, alive_at_peak
+from stepwatch.rehearsal.inside.tracing import Tracer
 from stepwatch.rehearsal.inside.world import let_collectives_retire
 
 MOST_TRACED_EVENTS = 2_000_000
@@ -59,6 +61,8 @@ class Meter:
         self._reset_peaks = torch._C._cuda_resetPeakMemoryStats
         self._metadata = watch(self._reporter).metadata
         self._reporter.tracker.flop.give_up()  # its own counter sees inside compiled code too
+        self._tracer = Tracer(self._reporter.timeline)
+        self._trace: Callable[[], Trace] | None = None  # of the last step
 
     def install(self) -> None:
         timeline: Any = self._reporter.timeline
@@ -79,6 +83,7 @@ class Meter:
         # DeepSpeed prints every weight into messages that it never shows, which reads each number apart.
         shown = torch._tensor_str._tensor_str
         torch._tensor_str._tensor_str = lambda t, indent: "..." if t.is_cuda and t.dim() else shown(t, indent)
+        self._tracer.install()
         watch_exit()
         atexit.register(self._at_exit)
 
@@ -175,6 +180,7 @@ class Meter:
             self._part.fail("the script makes its steps on the CPU, so it has no GPU memory to rehearse")
         if self._measured is not None:
             self._part.finish({**self._measured, "counted_flop": round(max(0, self._flop.total))})
+        self._trace = self._tracer.journal.end_step()
         self._stateful = self._optimizers_with_state()  # now, as they may be gone when the script ends
         if steps < self._part.settings["steps"]:
             self._part.progress(f"in step {steps + 1}")
@@ -228,6 +234,7 @@ class Meter:
             "setup_peak_bytes": self._setup_peak,
             **self._allowance.figures(),
             "has_state_met_backward": self._has_state_met_backward(),
+            "trace": self._trace() if self._trace else None,
             "allocator_retries": stats["num_alloc_retries"],
             "assumptions": list(self._part.assumptions),
         }

@@ -41,11 +41,11 @@ def install(assume: Assume) -> None:
 
 
 def _tell(assume: Assume, word: bytes) -> None:
-    if word != b"attention" or _prefers_cudnn_attention():
+    if word != b"attention" or prefers_cudnn_attention():
         assume(_SENTENCES[word.decode()])
 
 
-def _prefers_cudnn_attention() -> bool:
+def prefers_cudnn_attention() -> bool:
     return bool(torch.__version__ >= "2.9" and os.environ["STANDIN_MAJOR"] in ("9", "10"))
 
 
@@ -59,7 +59,7 @@ def _let_factorisations_succeed() -> None:
 def _move_compiler_caches() -> None:
     """A rehearsal compiles afresh, as a first run does, and shares no choice made by its false times."""
     fixed = {
-        "TORCHINDUCTOR_CACHE_DIR": os.path.join(os.environ["STANDIN_DIR"], "inductor"),
+        "TORCHINDUCTOR_CACHE_DIR": os.path.join(os.environ["STANDIN_DIR"], "torchinductor_cache"),
         "TRITON_CACHE_DIR": os.path.join(os.environ["STANDIN_DIR"], "triton"),
         "TORCHINDUCTOR_FX_GRAPH_REMOTE_CACHE": "0",
         "TORCHINDUCTOR_AUTOGRAD_REMOTE_CACHE": "0",

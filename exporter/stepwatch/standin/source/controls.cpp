@@ -25,6 +25,28 @@ void standin_set_outside_bytes(long bytes) {
   outside_bytes = bytes;
 }
 
+// Starts the journal anew. Gives the entries so far, which last until the next call, and their count.
+long* standin_take_journal(long* count) {
+  static auto& taken = *new std::vector<long>;
+  Lock lock(state_mutex);
+  taken = std::move(journal);
+  journal.clear();
+  keeps_journal = true;
+  *count = taken.size() / 3;
+  return taken.data();
+}
+
+// What comes between these two is that operator's.
+void standin_enter(void* stream, void* label) {
+  Lock lock(state_mutex);
+  note(ENTER, &stream_of(stream), label);
+}
+
+void standin_leave() {
+  Lock lock(state_mutex);
+  note(LEAVE);
+}
+
 // Gives -1 for a name that it does not know.
 long standin_count(const char* what) {
   Lock lock(state_mutex);

@@ -51,6 +51,7 @@ cudaError_t cudaEventDestroy(cudaEvent_t handle) {
 cudaError_t cudaEventRecordWithFlags(cudaEvent_t handle, cudaStream_t stream, unsigned flags) {
   Lock lock = enter_context();
   Event* event = &event_of(handle);
+  note(RECORD, &stream_of(stream), event);
   if (Graph* capture = use_stream(stream).capture) {
     if (!(flags & cudaEventRecordExternal)) {  // then it only orders the capture's streams
       event->capture = capture;
@@ -71,6 +72,7 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t handle, cudaEvent_t awaited, unsign
   if (cudaError_t error = refuse_if_legacy(handle)) return error;
   Stream& stream = use_stream(handle);
   Event& event = event_of(awaited);
+  note(WAIT, &stream, &event);
   if (event.capture && event.capture->status != cudaStreamCaptureStatusNone) stream.capture = event.capture;
   if (event.capture || !event.time) return cudaSuccess;
   return enqueue(lock, handle, [time = event.time](double start) {
@@ -88,6 +90,7 @@ cudaError_t cudaEventQuery(cudaEvent_t handle) {
 cudaError_t cudaEventSynchronize(cudaEvent_t handle) {
   Lock lock = enter_context();
   counts.synchronisations++;
+  note(SYNC_EVENT, nullptr, handle);
   if (cudaError_t error = refuse_to_read(event_of(handle))) return error;
   return wait_until(lock, [event = event_of(handle)] { return event.reached_at(); });
 }

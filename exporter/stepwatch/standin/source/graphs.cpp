@@ -66,6 +66,7 @@ cudaError_t cudaStreamBeginCapture(cudaStream_t handle, cudaStreamCaptureMode mo
   if (stream.capture) return fail(cudaErrorIllegalState);
   stream.capture = new Graph{++captures_begun, mode, std::this_thread::get_id()};
   open_captures.insert(stream.capture);
+  note(CAPTURE);
   return cudaSuccess;
 }
 
@@ -77,6 +78,7 @@ cudaError_t cudaStreamEndCapture(cudaStream_t handle, cudaGraph_t* graph) {
     if (stream->capture == capture) stream->capture = nullptr;
   }
   open_captures.erase(capture);
+  note(CAPTURED, nullptr, capture);
   bool valid = capture->status == cudaStreamCaptureStatusActive;
   capture->status = cudaStreamCaptureStatusNone;
   *graph = valid ? (cudaGraph_t)capture : nullptr;
@@ -133,6 +135,7 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t handle) {
   Stream& stream = use_stream(handle);
   if (stream.capture) return invalidate(*stream.capture, cudaErrorStreamCaptureUnsupported);
   if (cudaError_t error = admit(lock, stream)) return error;
+  note(REPLAY, &stream, executable);
   for (Node& node : ((Graph*)executable)->nodes) submit(stream, node());
   return cudaSuccess;
 }

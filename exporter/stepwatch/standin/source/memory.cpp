@@ -60,6 +60,7 @@ const Block* block_at(const Blocks& blocks, const void* pointer) {
 cudaError_t copy(void* to, const void* from, size_t size, cudaMemcpyKind kind, void* handle, bool blocks) {
   Lock lock = enter_context();
   counts.copies++;
+  note(LAUNCH, &stream_of(handle));
   overdraft_due = false;
   double rate = kind == cudaMemcpyDeviceToDevice ? DEVICE_BYTES_PER_SECOND : PCIE_BYTES_PER_SECOND;
   double seconds = (COPY_SECONDS + size / rate) * PACE;
@@ -81,6 +82,7 @@ cudaError_t copy(void* to, const void* from, size_t size, cudaMemcpyKind kind, v
   bool to_pageable_memory = kind == cudaMemcpyDeviceToHost && !block_at(pinned_blocks, to);
   if (error || !(blocks || to_pageable_memory)) return error;
   counts.synchronisations++;
+  note(SYNC_STREAM, &stream_of(handle));
   return wait_until(lock, [&] { return stream_of(handle).idle_at(); });
 }
 
@@ -215,6 +217,7 @@ cudaError_t cudaMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_
 cudaError_t cudaMemsetAsync(void* pointer, int value, size_t size, cudaStream_t stream) {
   Lock lock = enter_context();
   counts.launches++;
+  note(LAUNCH, &stream_of(stream));
   return enqueue(lock, stream, [=](double start) {
     if (size <= SMALL_BYTES) memset(pointer, value, size);
     return start + KERNEL_SECONDS * PACE;

@@ -145,6 +145,7 @@ static int launch_group() {
   Lock lock = enter_context();
   for (auto& [stream, calls] : by_stream) {
     counts.launches++;
+    note(CALLS, &stream_of(stream));
     auto make = [group = std::move(calls)] { return Operation(Meeting(group)); };
     if (enqueue_node(lock, stream, std::move(make))) return UNHANDLED_CUDA_ERROR;
   }
@@ -154,6 +155,7 @@ static int launch_group() {
 static int add_call(Call call) {
   if (call.kind != Call::COLLECTIVE) call.communicator->connect(call.peer);
   grouped_calls.push_back(call);
+  if (Lock lock(state_mutex); keeps_journal) note(CALL, &stream_of(call.stream));
   return launch_group();
 }
 

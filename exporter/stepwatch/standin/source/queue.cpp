@@ -74,12 +74,14 @@ cudaError_t launch_kernel(const void* handle, double seconds) {
   Lock lock = enter_context();
   counts.launches++;
   overdraft_due = false;
+  note(LAUNCH, &stream_of(handle));
   return enqueue(lock, handle, [seconds](double start) { return start + seconds * PACE * slowness; });
 }
 
 cudaError_t synchronise_device() {
   Lock lock = enter_context();
   counts.synchronisations++;
+  note(SYNC_DEVICE);
   for (Stream* stream : used_streams) {
     if (stream->device == current_device && stream->capture) {
       return invalidate(*stream->capture, cudaErrorStreamCaptureUnsupported);

@@ -14,6 +14,7 @@
 #include <thread>
 #include <vector>
 
+#include "journal.h"
 #include "state.h"
 
 namespace standin {

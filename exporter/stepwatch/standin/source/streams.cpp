@@ -54,6 +54,7 @@ cudaError_t cudaStreamSynchronize(cudaStream_t handle) {
   counts.synchronisations++;
   Stream& stream = stream_of(handle);
   if (cudaError_t error = refuse_to_inspect(handle)) return error;
+  note(SYNC_STREAM, &stream);
   return wait_until(lock, [&] { return stream.idle_at(); });
 }
 }

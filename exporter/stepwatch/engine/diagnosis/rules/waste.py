@@ -6,7 +6,8 @@ from stepwatch.engine.diagnosis.facts import RankFacts
 from stepwatch.engine.diagnosis.finding import Finding, evidence
 from stepwatch.engine.scores import run_rates
 from stepwatch.engine.state.step_totals import StepTotals
-from stepwatch.model.hardware import PLAIN_FP32_TERA, find_gpu
+from stepwatch.model.chips import CHIPS
+from stepwatch.model.hardware import find_gpu
 from stepwatch.wire.fields import IDLE
 
 LEAST_RECOMPILES = 3  # a healthy job has one or two, as for an epoch's last batch
@@ -68,8 +69,8 @@ def slow_precision(facts: RankFacts) -> Finding | None:
     gpu, basis = find_gpu(rank.hello.gpu_model or ""), rank.ledger.mfu_basis
     if "precision" not in spec.given or not (gpu and basis and gpu.tera_16_bit and gpu.tera_32_bit):
         return None
-    steps, plain = StepTotals.of(steady.slices), PLAIN_FP32_TERA.get(gpu.name)
-    if not plain or not (mfu := run_rates(rank, steps, with_warm_up=False).mfu):
+    steps, plain = StepTotals.of(steady.slices), CHIPS[gpu.name].plain_flops / 1e12
+    if not (mfu := run_rates(rank, steps, with_warm_up=False).mfu):
         return None
     least = mfu * basis.peak_flops * steps.seconds / steady.seconds / (plain * 1e12)  # a share of the time
     busy, has_tf32 = steady.busy_share(_MODEL), gpu.tera_32_bit > 3 * plain

@@ -110,6 +110,7 @@ _FLOWS: dict[str, Callable[[_Call], Flows]] = {
 def install() -> None:
     for key in ("CUDA", "CPU"):
         intercept("c10d", _FLOWS.keys() & with_cuda_kernel("c10d"), _handler_for, key)
+    intercept("c10d", ("send", "barrier"), lambda _: lambda real, args, kwargs: real(*args, **kwargs))
 
 
 def _handler_for(overload: Any) -> Handler:

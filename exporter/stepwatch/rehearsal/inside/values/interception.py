@@ -24,6 +24,12 @@ _WIDEST = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: to
 _WRAP_ON_DEVICE = {"pow.Scalar": 0, "isin.Scalar_Tensor": 0, "searchsorted.Scalar": 1, "bucketize.Scalar": 0}
 
 
+class Watcher:
+    """`of` gives, for an operator, what calls its handler."""
+
+    of: Callable[[Any], Handler] = staticmethod(lambda _: lambda handle, args, kwargs: handle(args, kwargs))
+
+
 def with_cuda_kernel(namespace: str) -> list[str]:
     names = torch._C._dispatch_get_registrations_for_dispatch_key("CUDA")  # type: ignore[attr-defined, unused-ignore]
     return [name.partition("::")[2] for name in names if name.startswith(f"{namespace}::")]
@@ -59,12 +65,14 @@ def _kernel(overload: Any, handler: Handler, key: str) -> Function:
         real = functools.partial(_with_number_on_device, overload.overloadpacket, number_at)
     tensors_at = [at for at, each in enumerate(overload._schema.arguments) if str(each.type) == "Tensor"]
 
+    watch = Watcher.of(overload)
+
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
         with torch._C.DisableTorchFunction():
             for at in tensors_at:
                 if at < len(args) and type(args[at]) in _NUMBERS:
                     args = (*args[:at], _as_tensor(args[at], args), *args[at + 1 :])
-            return handler(functools.partial(real, keys), args, kwargs)
+            return watch(functools.partial(handler, functools.partial(real, keys)), args, kwargs)
 
     skip = _frames._FrameAction.SKIP  # torch.compile leaves it alone, and all that it calls
     _frames.set_code_exec_strategy(kernel.__code__, _frames._FrameExecStrategy(skip, skip))
