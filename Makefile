@@ -17,7 +17,7 @@ SLOW_FOLDERS := cuda faults frameworks harm helm pytorch ray rehearsal slurm sta
 # Tests start hundreds of processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-quick test-versions gpu-wheels test-gpu bench fuzz accuracy families diagnosis lint docs dashboards rules
+.PHONY: demo test test-quick test-versions gpu-wheels test-gpu bench fuzz accuracy speed-fit speed-accuracy families diagnosis lint docs dashboards rules
 
 demo: $(VENV)/.runtime
 	$(BIN)/stepwatch demo $(ARGS)
@@ -60,6 +60,12 @@ fuzz: $(VENV)/.fuzz
 
 accuracy: $(VENV)/.frameworks
 	$(BIN)/python -m benchmarks.memory
+
+speed-fit: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.speed.fit $(TIMINGS)
+
+speed-accuracy: $(VENV)/.frameworks
+	$(BIN)/python -m benchmarks.speed.steps $(TIMINGS)
 
 families: $(VENV)/.frameworks
 	$(BIN)/python -m benchmarks.families $(ARGS)
