@@ -140,7 +140,17 @@ def _time() -> list[Panel]:
             {"{{cause}}": f"{lost} > 1e-9"},
         ).axis_label("GPUs"),
     ]
-    return [time_spent(panel) for panel in panels]
+    expected = _lines(
+        "Step time: expected and actual",
+        "The expected step needs the job's `rehearsal`, for the same model of GPU.",
+        "s",
+        {
+            "expected": f"max({series('stepwatch_step_expected_seconds', JOB)})",
+            "expected, {{bound}}": f"max by (bound) ({series('stepwatch_step_expected_range_seconds', JOB)})",
+        },
+        {"actual": f"sum({phases}) / ({steps} > 0)"},
+    )
+    return [*map(time_spent, panels), expected]
 
 
 def _ranks() -> list[Panel]:

@@ -401,6 +401,18 @@ groups:
           runbook: docs/runbook.md#stepwatchslowdown
           runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchslowdown'
 
+      - alert: StepwatchBelowExpected
+        expr: training_job_cause:stepwatch_finding:alerting{cause="below_expected"}
+        for: 5m
+        keep_firing_for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: *ranks
+          description: >-
+            Run stepwatch status on that node for the evidence, and what to try next.
+          runbook: docs/runbook.md#stepwatchbelowexpected
+          runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchbelowexpected'
+
       - alert: StepwatchFragmentation
         expr: training_job_cause:stepwatch_finding:alerting{cause="fragmentation"}
         for: 5m

@@ -495,6 +495,8 @@ groups:
               and on (training_job) training_job_cause:stepwatch_finding:count{cause=~"out_of_memory|gpu_fault|rank_lost|hang"}
               or training_job_cause:stepwatch_finding:count{cause="slowdown"}
               and on (training_job) training_job_cause:stepwatch_finding:count{cause=~"straggler"}
+              or training_job_cause:stepwatch_finding:count{cause="below_expected"}
+              and on (training_job) training_job_cause:stepwatch_finding:count{cause=~"straggler|uneven_work|throttled|input_bound|host_bound|cpu_starved|gc_pauses|untracked_time|slowdown"}
             )
           )
           * on (training_job) group_left (slurm_job, user, account, namespace, workload) training_job:stepwatch_owner:info

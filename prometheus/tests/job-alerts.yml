@@ -345,3 +345,18 @@ tests:
                 Run stepwatch report, which compares the ranks of all nodes. Then look for a node that no longer reports.
               runbook: docs/runbook.md#stepwatchjobstalled
               runbook_url: /user/runbook.md#stepwatchjobstalled
+
+  - name: a step below expectation fires, unless another finding says why
+    interval: 1m
+    input_series:
+      - {series: 'stepwatch_finding{training_job="j",rank="0",instance="a",cause="below_expected"}', values: 1x9}
+      - {series: 'stepwatch_finding{training_job="k",rank="0",instance="a",cause="below_expected"}', values: 1x9}
+      - {series: 'stepwatch_finding{training_job="k",rank="1",instance="a",cause="input_bound"}', values: 1x9}
+    promql_expr_test:
+      - expr: 'count by (alertname, training_job) (ALERTS{alertstate="firing"})'
+        eval_time: 6m
+        exp_samples:
+          - {labels: '{alertname="StepwatchBelowExpected",training_job="j"}', value: 1}
+          - {labels: '{alertname="StepwatchInputBound",training_job="k"}', value: 1}
+    alert_rule_test:
+      - {alertname: StepwatchBelowExpected, eval_time: 4m}

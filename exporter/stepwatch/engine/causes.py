@@ -36,6 +36,10 @@ class Row(NamedTuple):
 
 
 _DEATHS = ("out_of_memory", "gpu_fault")
+_SLOWNESS = (  # each says more of a slow step than that it is slow
+    *("straggler", "uneven_work", "throttled", "input_bound", "host_bound"),
+    *("cpu_starved", "gc_pauses", "untracked_time", "slowdown"),
+)
 
 CAUSES: dict[Cause, Row] = {  # the most urgent first
     "out_of_memory": Row("critical", Alert(0, 0)),
@@ -95,6 +99,7 @@ CAUSES: dict[Cause, Row] = {  # the most urgent first
         hidden_by=("straggler", "stage_imbalance", "uneven_work", "throttled"),
         dated_by="step",
     ),
+    "below_expected": Row(alert=Alert(muted_by=_SLOWNESS), dated_by="step", advised_by=_SLOWNESS),
     "fragmentation": Row(dated_by="unused"),
     "memory_over_prediction": Row(dated_by="peak", advised_by=("out_of_memory", "memory_leak")),
     "evaluation_bound": Row("info", None, account="evaluation", is_between_steps=True),

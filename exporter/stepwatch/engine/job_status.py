@@ -18,7 +18,7 @@ SUMMARY_RANKS = 16
 
 
 def job_status(job: JobView) -> document.Job:
-    spec, prediction = job.expectation.spec, job.expectation.prediction
+    spec = job.expectation.spec
     ranks = [_rank(rank) for rank in job.shown_ranks]
     # A restart on fewer ranks leaves the others out of all but the time.
     current = [rank for rank in ranks if rank.rank < (job.world_size or rank.rank + 1)] or ranks
@@ -41,13 +41,23 @@ def job_status(job: JobView) -> document.Job:
         scores=scores,
         why_no_mfu=reasons[0] if reasons and scores.mfu is None else None,
         time=_job_time([rank.time for rank in ranks]),
-        prediction=document.Prediction(
-            peak_allocated_bytes=prediction.peak.allocated_bytes if prediction.peak else None,
-            components=dict(prediction.peak.components) if prediction.peak else None,
-            model_state_bytes=job.expectation.model_state_bytes,
-            why_no_peak=prediction.why_no_peak,
-        ),
+        prediction=_prediction(job),
         ranks=ranks,
+    )
+
+
+def _prediction(job: JobView) -> document.Prediction:
+    expectation, peak, step = job.expectation, job.expectation.prediction.peak, job.expected_step
+    other = expectation.other_card(rank.card for rank in job.ranks)
+    return document.Prediction(
+        peak_allocated_bytes=peak.allocated_bytes if peak else None,
+        components=dict(peak.components) if peak else None,
+        model_state_bytes=expectation.model_state_bytes,
+        why_no_peak=expectation.prediction.why_no_peak,
+        step_seconds=step.seconds if step else None,
+        step_seconds_range={"low": step.low_seconds, "high": step.high_seconds} if step else None,
+        phase_seconds=dict(step.phase_seconds) if step else None,
+        why_no_step=other and f"the rehearsal was for another GPU, and this job trains on {other}",
     )
 
 

@@ -30,6 +30,7 @@ from stepwatch.engine.state.time_ledger import Totals
 from stepwatch.holders.holder import Holder, Holders
 from stepwatch.jobspec import JobConfig
 from stepwatch.model.peak import Peak
+from stepwatch.model.rehearsed import ExpectedStep
 from stepwatch.status import document
 from stepwatch.status.document import NoMfu
 from stepwatch.wire.fields import Field
@@ -60,6 +61,7 @@ class RankView:
     pid: int | None
     coordinates: Place | None
     gpu_model: str | None
+    card: str | None
     setup: Setup
     pause: Pause | None
     bye: Bye
@@ -100,6 +102,10 @@ class JobView:
     def world_size(self) -> int | None:
         spec = self.expectation.spec
         return spec.world_size if "world_size" in spec.given else None
+
+    @property
+    def expected_step(self) -> ExpectedStep | None:
+        return self.expectation.step_on(rank.card for rank in self.ranks)
 
     @property
     def findings(self) -> list[tuple[int, Finding]]:
@@ -282,6 +288,7 @@ def _view_rank(
         pid=rank.hello.pid,
         coordinates=rank.hello.coordinates,
         gpu_model=rank.hello.gpu_model,
+        card=rank.card,
         setup=rank.setup,
         pause=rank.pause,
         bye=rank.bye,

@@ -37,7 +37,9 @@ JOB_KEYS = {
     "model": JobKey(text, "A Hugging Face config.json, its folder, or a hub name in the local cache", True),
     "deepspeed_config": JobKey(text, "A DeepSpeed JSON file that supplies keys", True),
     "accelerate_config": JobKey(text, "An accelerate YAML file that supplies keys", True),
-    "rehearsal": JobKey(text, "A file from `stepwatch rehearse --json`, whose peak is the prediction", True),
+    "rehearsal": JobKey(
+        text, "A file from `stepwatch rehearse --json`, whose peak and step are expected", True
+    ),
     "sockets": JobKey(text, "Timing sockets that the daemon dials", True),
     "parameters": JobKey(whole(1, MAX_PARAMETERS, suffixes=True), "Parameters, for a model with no file"),
     "trainable_parameters": JobKey(whole(0, MAX_PARAMETERS, suffixes=True), "Parameters that are not frozen"),

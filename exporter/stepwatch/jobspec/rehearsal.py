@@ -4,10 +4,10 @@ from pathlib import Path
 
 from stepwatch.jobspec.job_keys import JOB_KEYS
 from stepwatch.model.peak import COMPONENTS, Peak
-from stepwatch.model.rehearsed import Rehearsed
+from stepwatch.model.rehearsed import ExpectedStep, Rehearsed
 from stepwatch.parsing.document import Node
 from stepwatch.parsing.files import read_json
-from stepwatch.parsing.values import boolean, rate, text, whole
+from stepwatch.parsing.values import amount, boolean, rate, text, whole
 
 _BYTES = whole(0, 10**15)
 # Every other key bears on the peak.
@@ -42,7 +42,20 @@ def read_rehearsal(path: Path) -> Rehearsed:
     job = answer.section("job")
     keys = {key: JOB_KEYS[key].read(job[key]) for key in _COMPARED if key in job}
     flop = answer.entries().get("flop_per_step")
-    return Rehearsed(peak, keys, flop.parse(rate) if flop else None)
+    return Rehearsed(peak, keys, flop.parse(rate) if flop else None, _step(answer))
+
+
+def _step(answer: Node) -> ExpectedStep | None:
+    if "step_seconds" not in answer.entries():
+        return None
+    span = _required(answer, "step_seconds_range")
+    return ExpectedStep(
+        _required(_required(answer, "gpu"), "name").parse(text),
+        _required(answer, "step_seconds").parse(amount),
+        _required(span, "low").parse(amount),
+        _required(span, "high").parse(amount),
+        {phase: node.parse(amount) for phase, node in answer.section("phase_seconds").items()},
+    )
 
 
 def _required(node: Node, key: str) -> Node:

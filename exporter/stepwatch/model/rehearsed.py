@@ -22,10 +22,20 @@ class RehearsedStep:
 
 
 @dataclass(frozen=True)
+class ExpectedStep:
+    gpu: str  # a name in `hardware.GPUS`
+    seconds: float
+    low_seconds: float
+    high_seconds: float
+    phase_seconds: Mapping[str, float]
+
+
+@dataclass(frozen=True)
 class Rehearsed:
     peak: Peak
     keys: Mapping[str, object]  # of the job that was rehearsed
     flop_per_step: float | None = None
+    step: ExpectedStep | None = None
 
     def differences(self, keys: Mapping[str, object]) -> list[str]:
         """A key that either side does not know is no difference."""

@@ -106,6 +106,10 @@ class Prediction(Struct, frozen=True, kw_only=True):
     components: dict[str, int] | None
     model_state_bytes: int | None
     why_no_peak: str | None
+    step_seconds: float | None = None  # these four are from its rehearsal
+    step_seconds_range: dict[str, float] | None = None  # low and high
+    phase_seconds: dict[str, float] | None = None
+    why_no_step: str | None = None
 
 
 class Rank(Struct, frozen=True, kw_only=True):

@@ -272,6 +272,16 @@ def phases_line(seconds: dict[str, float]) -> str:
     return ", ".join(f"{phase} {words.duration(seconds[phase])}" for phase in names)
 
 
+def expected_line(job: Job) -> str:
+    """The rehearsal's step beside the real one."""
+    expected, actual = job.prediction, job.scores.step_seconds
+    if not (expected.step_seconds and (span := expected.step_seconds_range)):
+        return f"none, as {expected.why_no_step}" if expected.why_no_step else ""
+    low, high = words.duration(span["low"]), words.duration(span["high"])
+    against = f"; the actual step is {actual / expected.step_seconds:.2f} times that" if actual else ""
+    return f"{words.duration(expected.step_seconds)} a step ({low} to {high}){against}"
+
+
 def longest_step(ranks: Iterable[Rank]) -> float:
     return max((sum(rank.phase_seconds.values()) for rank in ranks), default=0.0)
 

@@ -115,6 +115,7 @@ def job_parts(
         (jobs.IMPLAUSIBLE_MFU if job.scores.mfu_implausible else "", "yellow"),
         (words.prose(jobs.mfu_note(job)), "dim"),
         (phases and f"a step: {phases}", ""),
+        (jobs.expected_line(job) and f"expected: {jobs.expected_line(job)}", ""),
         (lost and f"time lost: {lost}", ""),
         (jobs.startup_note(job), "dim"),
         (jobs.memory_line(job), ""),

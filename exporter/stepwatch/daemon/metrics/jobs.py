@@ -6,10 +6,15 @@ from stepwatch.daemon.metrics.family import Distribution, Family, Scope, Value, 
 from stepwatch.engine.snapshot import JobView
 from stepwatch.engine.state.job import STEP_BOUNDS
 from stepwatch.model.peak import Peak
+from stepwatch.model.rehearsed import ExpectedStep
 
 
 def _of_peak(read: Callable[[Peak], Value]) -> Callable[[JobView], Value]:
     return lambda job: read(peak) if (peak := job.expectation.prediction.peak) else None
+
+
+def _of_step(read: Callable[[ExpectedStep], Value]) -> Callable[[JobView], Value]:
+    return lambda job: read(step) if (step := job.expected_step) else None
 
 
 def _priorities(job: JobView) -> dict[str, float]:
@@ -83,6 +88,23 @@ JOBS = Scope[JobView](
             "memory_vs_ddp_ratio",
             "Model state on each GPU, over what it would be with no sharding or offload.",
             lambda j: j.expectation.vs_ddp_ratio,
+        ),
+        Family(
+            "step_expected_seconds",
+            "A step's time by the job's rehearsal. Absent without one, or on another model of GPU.",
+            _of_step(lambda step: step.seconds),
+        ),
+        Family(
+            "step_expected_range_seconds",
+            "Low and high ends of that.",
+            _of_step(lambda step: {"low": step.low_seconds, "high": step.high_seconds}),
+            ("bound",),
+        ),
+        Family(
+            "phase_expected_seconds",
+            "The same step by phase. The loader is not predicted.",
+            _of_step(lambda step: step.phase_seconds),
+            ("phase",),
         ),
         Family(
             "change_priority",

@@ -3,6 +3,7 @@
 import bisect
 import functools
 import logging
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from stepwatch.devices.reading import GpuReading
@@ -17,12 +18,12 @@ from stepwatch.engine.state.time_ledger import MfuBasis
 from stepwatch.engine.state.timekeeper import Timekeeper
 from stepwatch.jobspec import JobConfig
 from stepwatch.model.flop import TokenCost, token_cost
-from stepwatch.model.hardware import peak_flops, share_of_card
+from stepwatch.model.hardware import find_gpu, peak_flops, share_of_card
 from stepwatch.model.job import JobSpec
 from stepwatch.model.memory import predict
 from stepwatch.model.memory.prediction import Prediction
 from stepwatch.model.peak import Peak
-from stepwatch.model.rehearsed import RehearsedStep
+from stepwatch.model.rehearsed import ExpectedStep, RehearsedStep
 from stepwatch.model.state import model_state_bytes, vs_ddp_ratio
 from stepwatch.wire.messages import Hello, Step
 
@@ -56,12 +57,19 @@ class Expectation:
     def peak_of(self, rank: Rank) -> Peak | None:
         return self.prediction.peak_of(self.stage_of(rank))
 
+    def other_card(self, cards: Iterable[str | None]) -> str | None:
+        """One of these that the job's step was not rehearsed for."""
+        step = self.spec.rehearsed and self.spec.rehearsed.step
+        others = (card for card in set(cards) if step and card and _name_of(card) != step.gpu)
+        return min(others, default=None)
+
+    def step_on(self, cards: Iterable[str | None]) -> ExpectedStep | None:
+        return self.spec.rehearsed.step if self.spec.rehearsed and not self.other_card(cards) else None
+
     def mfu_basis_on(self, gpu: GpuReading | None, rank: Rank) -> MfuBasis | None:
         """With no precision stated, the 16-bit peak, so that MFU is never flattered."""
-        peak, model = self.spec.peak_flops, rank.hello.gpu_model
-        if gpu and gpu.source == "nvml" and gpu.identity.model:
-            model = gpu.identity.model
-        elif model and "MIG" in model:  # the name does not tell the slice's share of the card
+        peak, model = self.spec.peak_flops, _model_of(rank, gpu)
+        if model and "MIG" in model:  # the name does not tell the slice's share of the card
             model = None
         if peak is None and model:
             precision = self.spec.precision if "precision" in self.spec.given else "fp16"
@@ -81,6 +89,22 @@ class Expectation:
         rows = (spec.micro_batch_size or 0) * spec.gradient_accumulation
         tokens = rows * (spec.sequence_length or 0) // spec.context_parallel
         return RehearsedStep(spec.rehearsed.flop_per_step, tokens or None)
+
+
+def _model_of(rank: Rank, gpu: GpuReading | None) -> str | None:
+    return (gpu.identity.model if gpu and gpu.source == "nvml" else None) or rank.hello.gpu_model
+
+
+def _card_of(rank: Rank, gpu: GpuReading | None) -> str | None:
+    if rank.setup.device not in (None, "cuda"):
+        return rank.setup.device
+    return "a MIG slice" if rank.slice_of(gpu) else _model_of(rank, gpu)
+
+
+@functools.lru_cache(maxsize=64)
+def _name_of(model: str) -> str | None:
+    gpu = None if "MIG" in model else find_gpu(model)
+    return gpu.name if gpu else None
 
 
 _NOTHING_KNOWN = Expectation.of(JobSpec(""))
@@ -203,6 +227,7 @@ class Job:
                 self.expectation = _NOTHING_KNOWN
 
     def settle(self, rank: Rank, gpu: GpuReading | None, now: float) -> None:
+        rank.card = _card_of(rank, gpu)
         rank.ledger.mfu_basis = self.expectation.mfu_basis_on(gpu, rank)
         self.timekeeper.settle(rank, now)
 

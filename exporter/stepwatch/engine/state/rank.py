@@ -76,6 +76,7 @@ class Rank:
         self.ending: Ending | None = None  # as it reads beside those of its peers
         self.changed_at, self.changed_timestamp = now, timestamp
         self.last_step_timestamp: float | None = None
+        self.card: str | None = None  # what it trains on, as its latest readings have it
         self.is_folded = False
         self.run_number = 0  # rises with each new run under this name
         self._names = Names(full_name(hello))

@@ -6,6 +6,7 @@ from stepwatch.engine.diagnosis.analysis.loader import Loader
 from stepwatch.engine.diagnosis.analysis.steady import Cost
 from stepwatch.engine.state.breaks import Schedule
 from stepwatch.model.job import JobSpec
+from stepwatch.model.rehearsed import ExpectedStep
 from stepwatch.views.stacks import at, function
 from stepwatch.views.words import Span, Words, duration, few_ranks, number, reasons, size
 from stepwatch.wire.messages import Setup, Stack, site_in
@@ -13,6 +14,12 @@ from stepwatch.wire.messages import Setup, Stack, site_in
 _OWN_WORK_ADVICE = (
     "Find the work that only this rank does. Look for longer inputs, or another process on its GPU or CPUs."
 )
+_SLOW_CARD = "Look for a power limit, another process on the GPU, or a slower kernel than was rehearsed."
+_UNREHEARSED = {
+    "communication": "Check that NCCL uses NVLink and the fast network, with NCCL_DEBUG=INFO.",
+    "data": "The rehearsal takes the loader to keep up.",
+    **dict.fromkeys(("other", "gc"), "The rehearsal leaves out the script's own Python."),
+}
 _STALLERS = {"data": "A loader", "gc": "Garbage collection", "other": "The script's own code"}
 
 
@@ -109,6 +116,16 @@ def slowdown(step: Span, phase: str, in_phase: Span) -> Words:
     return (
         f"A step takes {grown[0]}. Most of that is in {phase}: {grown[1]}.",
         f"Find what has slowed {phase}. Look for another process on the GPU or CPUs, storage or the network.",
+    )
+
+
+def below_expected(step: float, expected: ExpectedStep, phase: str, took: float) -> Words:
+    span = f"{duration(expected.low_seconds)} to {duration(expected.high_seconds)}"
+    usual = expected.phase_seconds.get(phase)
+    return (
+        f"A step takes {duration(step)}, where its rehearsal expects {duration(expected.seconds)} ({span}). "
+        f"Furthest off is {phase}: {duration(took)} against {duration(usual) if usual else 'none'}.",
+        f"Find what slows {phase}. {_UNREHEARSED.get(phase, _SLOW_CARD)}",
     )
 
 

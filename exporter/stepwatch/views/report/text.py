@@ -136,6 +136,7 @@ def _figures(job: Job) -> Iterator[str]:
         ),
         "scores": words.known((mfu, words.score(scores.mfu)), ("goodput {}", words.score(scores.goodput))),
         "a step": jobs.phases_line(dict(phases)),
+        "expected": jobs.expected_line(job),
         "time lost": jobs.lost_line(job, MOST_LISTED),
         "": (note := jobs.startup_note(job)) and f"({note})",
         "memory": jobs.memory_line(job),

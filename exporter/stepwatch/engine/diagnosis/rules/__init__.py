@@ -63,6 +63,7 @@ RANK_RULES: dict[Cause, RankRule] = {
     "slowdown": phases.slowdown,
     "cpu_starved": _alone(host.cpu_starved),
     "host_bound": _alone(idle.host_bound),
+    "below_expected": _alone(phases.below_expected),
     "recompiling": _alone(waste.recompiling),
     "padding": _alone(waste.padding),
     "slow_precision": _alone(waste.slow_precision),

@@ -14,6 +14,7 @@ from stepwatch.engine.diagnosis.rules.balance import turns_cost
 from stepwatch.engine.state.breaks import Breaks, Schedule
 
 ENOUGH_TO_COMPARE = 5  # slices
+BEYOND_THE_RANGE = 0.25  # of a rehearsed step's high end
 JITTERS = 3  # by which steps of random length may be slower for a while
 LEAST_AT_STARTS_SECONDS = 0.5  # in all, as any loader takes a moment to begin
 RARER = (5, 10, 20, 50, 100)
@@ -127,6 +128,23 @@ def _dated(finding: Finding, each: Schedule, facts: RankFacts) -> Finding:
     assert facts.steady
     first, last = facts.steady.time_of(each.first), facts.steady.time_of(each.last)
     return replace(finding, cost=each.share, began_at=first, recurred_at=last, precision_seconds=each.period)
+
+
+def below_expected(facts: RankFacts) -> Finding | None:
+    """Even its quicker steps must be beyond the range, so that hiccups do not raise it."""
+    steady, expected = facts.steady, facts.expectation.step_on([facts.rank.card])
+    if steady is None or expected is None:
+        return None
+    quick = quantile([each.training_seconds / each.steps for each in steady.slices], 0.25)
+    bar = facts.bar("below_expected", BEYOND_THE_RANGE) * expected.high_seconds
+    if quick - expected.high_seconds <= max(bar, LEAST_COST_SECONDS):
+        return None
+    step, usual = steady.seconds / steady.steps, expected.phase_seconds
+    phase = max(steady.phases, key=lambda phase: steady.phases[phase] - usual.get(phase, 0.0))
+    figures = evidence("below_expected", step=step, expected=expected, phase=phase, took=steady.phases[phase])
+    return Finding(
+        "below_expected", figures, cost=1 - expected.seconds / step, gain=1 - expected.high_seconds / step
+    )
 
 
 def slowdown(facts: RankFacts, job: JobFacts) -> Finding | None:
