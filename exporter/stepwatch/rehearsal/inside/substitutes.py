@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import re
 from collections.abc import Callable
 from functools import partial
 from types import ModuleType
@@ -34,6 +35,7 @@ _kept: list[object] = []  # each of these stops working when it is collected
 def install(assume: Assume) -> None:
     _kept.append(ctypes.CFUNCTYPE(None, ctypes.c_char_p)(partial(_tell, assume)))
     ctypes.CDLL("libcuda.so.1").standin_on_substitute(_kept[-1])
+    _tell_of_a_card_too_old(assume)
     _let_factorisations_succeed()
     _move_compiler_caches()
     when_imported("torch._inductor.runtime.benchmarking", partial(_tell_of_timing, assume))
@@ -47,6 +49,16 @@ def _tell(assume: Assume, word: bytes) -> None:
 
 def prefers_cudnn_attention() -> bool:
     return bool(torch.__version__ >= "2.9" and os.environ["STANDIN_MAJOR"] in ("9", "10"))
+
+
+def _tell_of_a_card_too_old(assume: Assume) -> None:
+    card = int(os.environ["STANDIN_MAJOR"] + os.environ["STANDIN_MINOR"])
+    built = re.findall(r"\d+", torch._C._cuda_getArchFlags() or "")
+    if card < min(map(int, built), default=0):
+        assume(
+            f"this build of PyTorch has no kernels for the card (sm_{card}), so the real job needs another "
+            "build, such as one for CUDA 12.6"
+        )
 
 
 def _let_factorisations_succeed() -> None:

@@ -1,5 +1,8 @@
 // Launching kernels through the runtime. Each takes the same short time and computes nothing.
+#include <unordered_map>
+
 #include "card.h"
+#include "fatbin.h"
 #include "notices.h"
 #include "queue.h"
 
@@ -9,6 +12,7 @@ static thread_local cudaLaunchConfig_t pushed_launch;
 
 // The kernels of PyTorch's own attention in 16 bits, which run where cuDNN's might have.
 static auto& attention_kernels = *new std::set<const void*>;
+static auto& fatbin_of_kernel = *new std::unordered_map<const void*, const Fatbin*>;
 
 static cudaError_t launch_function(const void* function, cudaStream_t stream) {
   bool is_attention = (Lock(state_mutex), attention_kernels.count(function));
@@ -19,10 +23,7 @@ static cudaError_t launch_function(const void* function, cudaStream_t stream) {
 extern "C" {
 
 // What nvcc's generated code calls.
-void** __cudaRegisterFatBinary(void*) {
-  static void* handle;
-  return &handle;
-}
+const Fatbin* __cudaRegisterFatBinary(const FatbinWrapper* wrapper) { return wrapper->fatbin; }
 SUCCEEDS(__cudaRegisterFatBinaryEnd)
 SUCCEEDS(__cudaRegisterManagedVar)
 SUCCEEDS(__cudaRegisterHostVar)
@@ -30,12 +31,11 @@ SUCCEEDS(__cudaInitModule)
 SUCCEEDS(__cudaRegisterVar)
 SUCCEEDS(__cudaUnregisterFatBinary)
 
-void __cudaRegisterFunction(void**, const void* function, char*, const char* name) {
-  for (const char* mark : {"flash_fwd", "fmha_cutlassF_bf16", "fmha_cutlassF_f16"}) {
-    if (!strstr(name, mark)) continue;
-    Lock lock(state_mutex);
-    attention_kernels.insert(function);
-  }
+void __cudaRegisterFunction(const Fatbin* fatbin, const void* function, char*, const char* name) {
+  Lock lock(state_mutex);
+  fatbin_of_kernel[function] = fatbin;
+  for (const char* mark : {"flash_fwd", "fmha_cutlassF_bf16", "fmha_cutlassF_f16"})
+    if (strstr(name, mark)) attention_kernels.insert(function);
 }
 
 int __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t shared_bytes, cudaStream_t stream) {
@@ -78,10 +78,12 @@ cudaError_t cudaFuncSetCacheConfig(const void*, cudaFuncCache) { return cudaSucc
 SUCCEEDS(cudaProfilerStart)
 SUCCEEDS(cudaProfilerStop)
 
-cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void*) {
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* function) {
+  Lock lock(state_mutex);
   *attributes = {};
   attributes->maxThreadsPerBlock = 1024;
-  attributes->ptxVersion = attributes->binaryVersion = GENERATION;
+  // CUB chooses its sorts and scans by this, and refuses a version that it was not compiled for.
+  attributes->ptxVersion = attributes->binaryVersion = generation_taken(fatbin_of_kernel[function], GENERATION);
   attributes->maxDynamicSharedSizeBytes = limits().shared_bytes_a_block;
   return cudaSuccess;
 }
