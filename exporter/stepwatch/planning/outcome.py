@@ -26,6 +26,22 @@ class NcclAllowance(Struct):
     peers: int
 
 
+class BatchSize(Struct):
+    elements: int  # of all that is in it
+    shape: tuple[int, ...] | None  # of its main input
+
+
+class Batches(Struct):
+    """What looking ahead in the loader found."""
+
+    looked_at: int
+    vary: bool
+    usual: BatchSize
+    largest: BatchSize
+    is_peak_of_largest: bool  # these two are false only if the script ended too soon
+    is_time_of_usual: bool
+
+
 class Outcome(Struct):
     rank: int
     world_size: int | None
@@ -49,6 +65,9 @@ class Outcome(Struct):
     assumptions: list[str]
     trace: Trace | None = None  # of its last step, unless that was too long
     counted_flop: int | None = None  # of one step, where no architecture is known
+    batches: Batches | None = None
+    why_no_batches: str | None = None
+    reached: tuple[str, ...] = ()  # of evaluation and checkpoint, after the first step
 
     @property
     def peak_allocated_bytes(self) -> int:
@@ -75,6 +94,11 @@ class Answer:
     @property
     def verdict(self) -> Verdict | None:
         return self.plan.fit.verdict if self.plan.fit else None
+
+    @property
+    def not_reached(self) -> list[str]:
+        reached = {phase for each in self.outcomes for phase in each.reached}
+        return [phase for phase in ("evaluation", "checkpoint") if phase not in reached]
 
     @property
     def collective_bytes(self) -> dict[str, float]:

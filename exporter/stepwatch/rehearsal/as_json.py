@@ -1,5 +1,6 @@
 """A rehearsal as `--json` prints it. Unknown is null."""
 
+from msgspec import to_builtins
 from msgspec.structs import asdict
 
 from stepwatch.model.speed.estimate import Cost
@@ -33,6 +34,9 @@ def _answer(answer: Answer) -> dict[str, object]:
             "steps": highest.steps,
             "is_complete": is_complete(answer.outcomes),
         },
+        "not_reached": answer.not_reached,
+        "batches": to_builtins(answer.outcomes[0].batches),
+        "why_no_batches": answer.outcomes[0].why_no_batches,
         "nccl_allowance": asdict(highest.nccl),
         "peak_reserved_bytes": highest.peak_reserved_bytes,
         "setup_peak_bytes": highest.setup_peak_bytes,

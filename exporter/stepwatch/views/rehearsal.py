@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 
-from stepwatch.planning.outcome import Answer
+from stepwatch.planning.outcome import Answer, BatchSize, Outcome
 from stepwatch.views.plan import breakdown, flags, heading, joined, notes, peak_rows, row
 from stepwatch.views.speed import line_rows, step_rows
 from stepwatch.views.stacks import place_of
 from stepwatch.views.words import counted, size
 
 LINES_SHOWN = 8
+_BREAKS = {"evaluation": "evaluation", "checkpoint": "save"}
 
 
 def answer_as_text(answer: Answer, block: str) -> str:
@@ -71,12 +72,42 @@ def _verdict(answer: Answer) -> Iterator[str]:
     }
     yield f"{fit.target.name} ({size(fit.target.memory_bytes)}): {words[fit.verdict]}"
     steps = counted(answer.highest.steps, "step")
-    advice = "Longer batches or evaluation may need more"
+    advice = ""
     if fit.verdict == "tight":
         advice = "Only a few steps on the card itself can settle it"
     elif not fit.verdict:
         advice = "Give the script data for more steps, or raise --steps"
-    yield f"  From {steps} on a stand-in GPU. {advice}."
+    yield f"  From {steps} on a stand-in GPU." + f" {advice}." * bool(advice)
+    yield from (f"  {sentence}." for sentence in _batches(answer.outcomes[0]))
+    if missed := [_BREAKS[phase] for phase in answer.not_reached]:
+        yield f"  It reached no {' and no '.join(missed)} after step 1. If the job has one, it may need more."
+
+
+def _batches(first: Outcome) -> Iterator[str]:
+    if (found := first.batches) is None:
+        yield f"It did not look ahead in the loader, as {first.why_no_batches}. A larger batch may need more"
+        return
+    looked = f"{found.looked_at:,} batch{'es' * (found.looked_at != 1)}"
+    if not found.vary:
+        yield f"It looked at {looked}, all of one size: {_batch(found.largest)}"
+        return
+    # Another tensor than the main input may be what varies.
+    usual, largest = (
+        _batch(each, found.usual.shape != found.largest.shape) for each in (found.usual, found.largest)
+    )
+    yield f"It looked at {looked}: a usual one is {usual}, and the largest {largest}"
+    if not found.is_peak_of_largest:
+        yield "The script ended before it met the largest, which may need more"
+    elif not found.is_time_of_usual:
+        yield "The peak is the largest's. The script ended before a usual step, so the largest is in the time too"
+    else:
+        yield "The peak is the largest's, and the step time a usual one's. A later batch may be larger still"
+
+
+def _batch(batch: BatchSize, by_shape: bool = True) -> str:
+    if batch.shape and by_shape:
+        return " x ".join(f"{each:,}" for each in batch.shape)
+    return counted(batch.elements, "element")
 
 
 def remedy_rows(answer: Answer) -> Iterator[str]:

@@ -23,6 +23,7 @@ _LAUNCHERS = {
     "deepspeed",
     "ds",
 }
+_LIGHTNINGS = (("lightning.fabric", "lightning.pytorch"), ("lightning_fabric", "pytorch_lightning"))
 
 
 def rank_variables(rank: int, world_size: int, on_a_node: int) -> dict[str, str]:
@@ -60,6 +61,10 @@ def install(part: Part) -> None:
     when_imported("torch.distributed.launcher.api", partial(replace, "launch_agent", _torchrun))
     when_imported("deepspeed.launcher.runner", partial(replace, "main", _deepspeed))
     when_imported("torch.multiprocessing.spawn", partial(replace, "start_processes", _spawn))
+    for fabric, trainer in _LIGHTNINGS:
+        when_imported(f"{fabric}.utilities.device_parser", _grant_lightnings_devices)
+        for package in (fabric, trainer):
+            when_imported(f"{package}.strategies.launchers.subprocess_script", partial(_lightning, part))
 
 
 def _torchrun(
@@ -96,7 +101,29 @@ def _spawn(
     for name in ("RANK", "LOCAL_RANK"):  # from --world-size, while the function has its own idea
         os.environ.pop(name, None)
     fn(part.rank % nprocs, *args)
-    return SimpleNamespace(join=lambda *_, **__: True, pids=lambda: [os.getpid()])
+    return SimpleNamespace(join=lambda *_, **__: True, pids=lambda: [os.getpid()], processes=[])
+
+
+def _grant_lightnings_devices(parser: Any) -> None:
+    """The node has as many as the script asks for, while `devices="auto"` still finds one."""
+
+    def grant(gpus: list[int], *_: Any, **__: Any) -> list[int]:
+        if len(gpus) > len(os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")):
+            os.environ["CUDA_VISIBLE_DEVICES"] = _devices(len(gpus))
+        return list(range(len(gpus)))  # CUDA may have counted its devices already, and found only the first
+
+    parser._sanitize_gpu_ids = grant
+
+
+def _lightning(part: Part, module: Any) -> None:
+    """The script's own process is a rank, and would start the others."""
+
+    def become_rank(launcher: Any) -> None:
+        on_a_node, launcher.procs = launcher.num_processes, []
+        os.environ.update(rank_variables(part.rank, launcher.num_nodes * on_a_node, on_a_node))
+
+    module._SubprocessScriptLauncher._call_children_scripts = become_rank
+    module._launch_process_observer = lambda _: None
 
 
 def _become(command: list[str], variables: dict[str, str]) -> NoReturn:

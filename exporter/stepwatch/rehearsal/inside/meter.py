@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import sys
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -14,15 +15,18 @@ from stepwatch.client.exit.status import final_exit, watch_exit
 from stepwatch.client.identity import identify
 from stepwatch.client.pytorch.install import watch
 from stepwatch.client.pytorch.reporter import Reporter
+from stepwatch.client.pytorch.stored import weights_of
 from stepwatch.client.record import StepRecord
 from stepwatch.client.sampling.stacks import current_stacks
 from stepwatch.client.session import Session
 from stepwatch.model.speed.trace import Trace
 from stepwatch.rehearsal.inside.allowance import Allowance
+from stepwatch.rehearsal.inside.batches import LookAhead
 from stepwatch.rehearsal.inside.flop import FlopCounter
 from stepwatch.rehearsal.inside.folder import Part
 from stepwatch.rehearsal.inside.peak import Interval, alive_at_peak
 from stepwatch.rehearsal.inside.tracing import Tracer
+from stepwatch.rehearsal.inside.unseen import FirstStep
 from stepwatch.rehearsal.inside.world import let_collectives_retire
 
 MOST_TRACED_EVENTS = 2_000_000
@@ -59,24 +63,35 @@ class Meter:
         self._stateful_in_backward: set[int] | None = None
         self._flop = FlopCounter(self._reporter.timeline)
         self._reset_peaks = torch._C._cuda_resetPeakMemoryStats
+        self._look_ahead = LookAhead(part, self._reporter.tracker)
+        self._look_ahead.install()
         self._metadata = watch(self._reporter).metadata
         self._reporter.tracker.flop.give_up()  # its own counter sees inside compiled code too
-        self._tracer = Tracer(self._reporter.timeline)
+        self._first_step = first = FirstStep(part, self._reporter, self._trained_addresses)
+        self._tracer = Tracer(self._reporter.timeline, lambda name, to: first.note_write(name, _addresses(to)))
+        self._entered: Counter[str | None] = Counter()  # each phase, once the optimizer has its state
         self._trace: Callable[[], Trace] | None = None  # of the last step
 
     def install(self) -> None:
         timeline: Any = self._reporter.timeline
-        turn, end_steps = timeline.turn, timeline.end_steps
+        turn, end_steps, relabel_at = timeline.turn, timeline.end_steps, timeline.relabel_at
 
         def turn_and_read(phase: str | None) -> None:
             turn(phase)
+            self._entered[phase] += timeline.steps > 0
+            self._first_step.enter(phase)
             self._enter(phase)
 
         def end_steps_and_count(count: int = 1) -> None:
             end_steps(count)
             self._end_step()
 
+        def relabel_teacher(*args: Any) -> None:
+            relabel_at(*args)
+            self._entered["evaluation"] -= timeline.steps > 0
+
         timeline.turn, timeline.end_steps = turn_and_read, end_steps_and_count
+        timeline.relabel_at = relabel_teacher
         for name in ("_cuda_resetPeakMemoryStats", "_accelerator_resetPeakStats"):
             setattr(torch._C, name, lambda *_: self._read_peaks())  # which resets them too
         torch.cuda._lazy_call(self._begin_tracing)
@@ -156,6 +171,11 @@ class Meter:
         model = self._metadata.models.get("trained")
         return model and model()
 
+    def _trained_addresses(self) -> list[int]:
+        model = self._model()
+        with torch._C.DisableTorchFunction():
+            return [] if model is None else list(_addresses(weights_of(model)))
+
     def _held(self) -> dict[int, str]:
         """What each address is for. Weights come last, as an optimizer lists them too."""
         inventory = self._metadata.inventory
@@ -182,7 +202,7 @@ class Meter:
             self._part.finish({**self._measured, "counted_flop": round(max(0, self._flop.total))})
         self._trace = self._tracer.journal.end_step()
         self._stateful = self._optimizers_with_state()  # now, as they may be gone when the script ends
-        if steps < self._part.settings["steps"]:
+        if self._look_ahead.end_step() or steps < self._part.settings["steps"]:
             self._part.progress(f"in step {steps + 1}")
             let_collectives_retire()
         else:
@@ -233,6 +253,8 @@ class Meter:
             "peak_reserved_bytes": self._peak_reserved,
             "setup_peak_bytes": self._setup_peak,
             **self._allowance.figures(),
+            **self._look_ahead.figures(),
+            "reached": [phase for phase in ("evaluation", "checkpoint") if self._entered[phase] > 0],
             "has_state_met_backward": self._has_state_met_backward(),
             "trace": self._trace() if self._trace else None,
             "allocator_retries": stats["num_alloc_retries"],

@@ -48,8 +48,8 @@ _work_of = functools.lru_cache(maxsize=4096)(
 
 
 class Tracer:
-    def __init__(self, timeline: Timeline) -> None:
-        self.journal, self._timeline = Journal(), timeline
+    def __init__(self, timeline: Timeline, on_write: Callable[[str, list[Any]], None]) -> None:
+        self.journal, self._timeline, self._on_write = Journal(), timeline, on_write
         self._phase, self._takes_cudnn = "other", False
         self._forward_lines: dict[int, Site] = {}  # by the number of the autograd node that each made
 
@@ -83,6 +83,8 @@ class Tracer:
             if namespace == "c10d":
                 return Label(place, transfer=_transfer(_COLLECTIVES[name], given))
             outputs = tensors_in(given.get(each) for each in written) or tensors_in((result,))
+            if written:
+                self._on_write(name, outputs)
             arguments = tuple((key, _plain(value)) for key, value in given.items() if key not in outs)
             if "attention" in name and "backward" not in name:  # whose choice its backward follows
                 self._takes_cudnn = prefers_cudnn_attention() and torch.backends.cuda.cudnn_sdp_enabled()

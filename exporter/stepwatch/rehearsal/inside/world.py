@@ -71,6 +71,7 @@ def install(part: Part, allowance: Allowance) -> None:
     replace("init_process_group", functools.partial(_join, part, allowance))
     replace("_new_process_group_helper", _new_group)
     replace("monitored_barrier", lambda *_: None)
+    dist.ProcessGroup.monitored_barrier = lambda *_, **__: None  # type: ignore[attr-defined, unused-ignore]
     for name, wrap in messages.Messages(part).wrappers().items():
         replace(name, wrap)
 
