@@ -14,6 +14,8 @@ with contextlib.suppress(ImportError):  # `make test-gpu` does without it
     settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
     settings.load_profile("seeded")
 
+os.environ["HF_HUB_OFFLINE"] = "1"  # a test that wants a hub says so
+
 pytest.register_assert_rewrite("tests.support.timing", "tests.support.trial")
 
 # A script's `make test &` starts with Ctrl-C ignored, and the programs under test would inherit that.

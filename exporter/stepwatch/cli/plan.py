@@ -9,6 +9,7 @@ import click
 from stepwatch.cli.job_options import BY_UNDERSCORE_TOO, echo_with_bars, given, job_options, read_target
 from stepwatch.config.overrides import load_jobs
 from stepwatch.jobspec import JobConfig, job_from_mapping
+from stepwatch.jobspec.hub import fetching_configs
 from stepwatch.parsing.errors import ConfigError
 from stepwatch.planning.as_json import plan_as_json
 from stepwatch.planning.plan import make_plan
@@ -51,7 +52,7 @@ def command(config: str | None, job: str | None, gpu: str | None, as_json: bool,
     """
     flags = {key: text for key, value in keys.items() if (text := given(value))}
     try:
-        jobs = _jobs(given(config), given(job), flags)
+        jobs = fetching_configs(lambda: _jobs(given(config), given(job), flags))
         target = read_target(gpu) if gpu and given(gpu) else None
     except ConfigError as error:
         click.echo(f"stepwatch: {error}", err=True)

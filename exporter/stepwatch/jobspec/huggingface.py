@@ -1,4 +1,4 @@
-"""Finding and reading a Hugging Face config.json. Nothing is downloaded."""
+"""Finding and reading a Hugging Face config.json. Nothing is downloaded here."""
 
 import os
 import re
@@ -11,13 +11,29 @@ from stepwatch.jobspec.safetensors import UncountedError, stored_parameters
 from stepwatch.model.architecture import Architecture, ArchitectureError, describe_architecture
 from stepwatch.parsing import values
 from stepwatch.parsing.document import Node
+from stepwatch.parsing.errors import ConfigError
 from stepwatch.parsing.files import read_json, read_text
 
-_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+
+
+class NotCachedError(ConfigError):
+    """A name that the hub may know."""
+
+    def __init__(self, reference: Node, name: str) -> None:
+        self.name = name
+        self.absence = (
+            f"{reference.path()} does not exist, {name} is not in the Hugging Face cache {hub_cache()}"
+        )
+        at = reference.error(
+            f"{self.absence}, and nothing is downloaded here; give the path of its config.json, "
+            f"or run `hf download {name} config.json`"
+        )
+        super().__init__(at.problem, at.file, at.line, at.key)
 
 
 def read_model(reference: Node) -> Architecture:
-    path = _locate(reference)
+    path = locate_model(reference)
     document = read_json(path)
     config = cast("dict[str, object]", document.plain())
     try:
@@ -43,15 +59,19 @@ def hub_cache() -> Path:
     return Path(os.path.expanduser(hub))
 
 
-def _locate(reference: Node) -> Path:
+def repository_of(name: str) -> Path:
+    return hub_cache() / f"models--{name.replace('/', '--')}"
+
+
+def locate_model(reference: Node) -> Path:
     path, name = reference.path(), reference.parse(values.text)
     if os.path.isdir(path):
         path /= "config.json"
     if os.path.exists(path):
         return path
-    if not _HUB_NAME.fullmatch(name) or name.lower().endswith(".json") or os.path.isdir(reference.path()):
+    if not HUB_NAME.fullmatch(name) or name.lower().endswith(".json") or os.path.isdir(reference.path()):
         raise reference.error(f"{path} does not exist")
-    repository = hub_cache() / f"models--{name.replace('/', '--')}"
+    repository = repository_of(name)
     snapshots = repository / "snapshots"
     if os.path.isfile(main := repository / "refs" / "main"):
         found = [snapshots / read_text(main).strip() / "config.json"]
@@ -60,8 +80,5 @@ def _locate(reference: Node) -> Path:
     if len(found) > 1:
         raise reference.error(f"{snapshots} holds several revisions; give the folder of one")
     if not found or not os.path.isfile(found[0]):
-        raise reference.error(
-            f"{path} does not exist, and {name} is not in the Hugging Face cache {hub_cache()}; "
-            "nothing is downloaded, so give the path of its config.json"
-        )
+        raise NotCachedError(reference, name)
     return found[0]

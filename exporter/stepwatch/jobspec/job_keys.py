@@ -34,7 +34,7 @@ def _one_of(choice: choices.Choice, meaning: str) -> JobKey:
 # Where values contradict each other, the one that comes later here is dropped.
 JOB_KEYS = {
     "name": JobKey(job_name, "The job's name, as its trainers give it", True),
-    "model": JobKey(text, "A Hugging Face config.json, its folder, or a hub name in the local cache", True),
+    "model": JobKey(text, "A Hugging Face config.json, its folder, or a hub name", True),
     "deepspeed_config": JobKey(text, "A DeepSpeed JSON file that supplies keys", True),
     "accelerate_config": JobKey(text, "An accelerate YAML file that supplies keys", True),
     "rehearsal": JobKey(

@@ -7,9 +7,12 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from stepwatch.jobspec import job_from_mapping
+from stepwatch.jobspec.hub import fetching_configs
+from stepwatch.jobspec.huggingface import locate_model
 from stepwatch.model.fsdp import ZERO_STAGES
 from stepwatch.model.job import STAGE_3_KEYS, ZERO_KEYS, JobSpec
 from stepwatch.model.tuning import why_not_tuned
+from stepwatch.parsing.document import Node
 from stepwatch.parsing.errors import ConfigError
 from stepwatch.views.plan import flag
 
@@ -43,7 +46,7 @@ def standard_command(keys: dict[str, str]) -> tuple[list[str], int | None]:
             "stage3_" * (key in STAGE_3_KEYS) + key: job[key] for key in ZERO_KEYS if key in spec.given
         },
     }
-    model = str(Path(keys["model"]).expanduser())
+    model = str(fetching_configs(lambda: locate_model(Node(keys["model"], key="model"))))
     return [
         sys.executable,
         str(_SCRIPTS / ("parallel_loop.py" if spec.mesh.is_split else "standard_loop.py")),

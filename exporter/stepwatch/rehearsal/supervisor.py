@@ -24,6 +24,7 @@ from stepwatch.rehearsal import guards
 from stepwatch.rehearsal.environment import quiet_variables, rehearsal_environment
 from stepwatch.rehearsal.inside.folder import Folder
 from stepwatch.rehearsal.inside.start import STACK_SIGNAL
+from stepwatch.rehearsal.small_files import SmallFiles
 from stepwatch.standin.build import private_cache
 
 MOST_RANKS = 64
@@ -65,9 +66,14 @@ class _NeedsLibrary(Exception):
     """The command has shown which environment it trains in."""
 
 
+class _NeedsModel(Exception):
+    """The command has named a model of the hub, and its revision, whose small files are not cached."""
+
+
 def rehearse(request: Request, show: Callable[[str], None] = lambda _: None) -> list[Outcome]:
     """By rank. `show` is told what is going on. Raises RehearsalError."""
     deadline = time.monotonic() + request.time_limit_seconds
+    small_files = SmallFiles(request.allow_network)
     try:
         if notice := _first_use_notice() if request.is_guarded else _UNGUARDED:
             show(notice)
@@ -76,13 +82,21 @@ def rehearse(request: Request, show: Callable[[str], None] = lambda _: None) -> 
             library: Path | None = standin.build_library() if _trains_here(request.command) else None
         except standin.MissingHeaders:
             library = None
-        try:
-            return _run(request, library, deadline, show)
-        except _NeedsLibrary as need:
-            show("preparing the stand-in GPU for the command's PyTorch")
-            return _run(request, standin.build_library(need.args[0]), deadline, show)
+        while True:
+            try:
+                return _run(request, library, small_files, deadline, show)
+            except _NeedsLibrary as need:
+                show("preparing the stand-in GPU for the command's PyTorch")
+                library = standin.build_library(need.args[0])
+            except _NeedsModel as need:
+                show(f"fetching the config and tokenizer of {need.args[0]}, to start again with them")
+                small_files.fetch(*need.args)
+            if time.monotonic() > deadline:
+                raise RehearsalError("the time ran out before the script could start; raise --time-limit")
     except standin.BuildError as error:
         raise RehearsalError(str(error)) from None
+    except RehearsalError as error:
+        raise RehearsalError("; ".join([str(error), *small_files.failures]), error.log) from None
 
 
 def _first_use_notice() -> str:
@@ -104,11 +118,15 @@ def _trains_here(command: Sequence[str]) -> bool:
 
 
 def _run(
-    request: Request, library: Path | None, deadline: float, show: Callable[[str], None]
+    request: Request,
+    library: Path | None,
+    small_files: SmallFiles,
+    deadline: float,
+    show: Callable[[str], None],
 ) -> list[Outcome]:
     try:
         return guards.run_in_sandbox(
-            partial(_play, request, library, deadline, show),
+            partial(_play, request, library, small_files.settings(), deadline, show),
             is_guarded=request.is_guarded,
             allow_network=request.allow_network,
             needed=_paths_named([*request.command, *os.environ.values(), *sys.path, __file__, str(library)]),
@@ -133,13 +151,23 @@ def _paths_named(texts: Sequence[str]) -> list[Path]:
 
 
 def _play(
-    request: Request, library: Path | None, deadline: float, show: Callable[[str], None], path: Path
+    request: Request,
+    library: Path | None,
+    hub: object,
+    deadline: float,
+    show: Callable[[str], None],
+    path: Path,
 ) -> list[Outcome]:
     """In the sandbox, which ends whatever is left running."""
     folder = Folder(path)
     folder.tell(
         "settings",
-        {"steps": request.steps, "context_bytes": CONTEXT_BYTES, "nccl_bytes": NCCL_ALLOWANCE_BYTES},
+        {
+            "steps": request.steps,
+            "context_bytes": CONTEXT_BYTES,
+            "nccl_bytes": NCCL_ALLOWANCE_BYTES,
+            "hub": hub,
+        },
     )
     quiet = quiet_variables(path, request.allow_network)
     ranks: dict[int, _PlayedRank] = {}
@@ -207,6 +235,8 @@ class _PlayedRank:
             return self.outcome is not None
         if told and "needs_library" in told:
             raise _NeedsLibrary(told["needs_library"])
+        if told and "needs_model" in told:
+            raise _NeedsModel(*told["needs_model"])
         if told and "error" in told:
             raise RehearsalError(told["error"])
         if (told or ended) and (lacking := self._folder.path / "lacking").exists():

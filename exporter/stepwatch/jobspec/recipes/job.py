@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from stepwatch.jobspec.consistency import Values
-from stepwatch.jobspec.huggingface import read_model
+from stepwatch.jobspec.huggingface import NotCachedError, read_model
 from stepwatch.jobspec.job_keys import read_keys
 from stepwatch.jobspec.jobs import JobConfig, build_job
 from stepwatch.jobspec.recipe_notes import RecipeNotes
@@ -68,11 +68,11 @@ def _read_model(document: Node, given: dict[str, Node]) -> Architecture | None:
     try:
         return read_model(reference)
     except ConfigError as error:
-        if error.file != document.file:  # the model was found, and its own file is at fault
+        # It may yet be fetched, or it was found and its own file is at fault.
+        if isinstance(error, NotCachedError) or error.file != document.file:
             raise
         raise named.error(
-            f"{shown(named.parse(text))} was not found as a folder or in the Hugging Face cache, and nothing "
-            "is downloaded; give --model the path of its config.json"
+            f"{shown(named.parse(text))} was not found; give --model a hub name or the path of its config.json"
         ) from None
 
 

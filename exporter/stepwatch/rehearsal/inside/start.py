@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 
 from stepwatch.client.import_hooks import when_imported
-from stepwatch.rehearsal.inside import hubs, launchers, saving
+from stepwatch.rehearsal.inside import absent_weights, hub_files, hubs, launchers, saving
 from stepwatch.rehearsal.inside.folder import LIBRARY_VARIABLE, Part
 
 STACK_SIGNAL = signal.SIGRTMIN + 7  # the supervisor asks where a script stands when its time is up
@@ -23,6 +23,8 @@ def start() -> None:
     faulthandler.register(STACK_SIGNAL, sys.__stderr__ or 2, all_threads=True)
     launchers.install(part)
     hubs.install()
+    hub_files.install(part)
+    absent_weights.install(part)
     saving.install()
     when_imported("torch", partial(_prepare, part, list(sys.path)))
 
