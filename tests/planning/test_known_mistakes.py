@@ -1,5 +1,6 @@
 """Mistakes that users of other planners have reported."""
 
+import pytest
 from pytest import approx
 
 from tests.planning.jobs import LLAMA, SFT
@@ -63,3 +64,25 @@ def test_an_unknown_model_type_gets_a_verdict_only_once_its_count_is_confirmed(p
     found = plan(**novel, parameters="8B")
     assert found["components"] == plan(**SFT)["components"]
     assert "nearest kin, llama" in found["warnings"][0]
+
+
+LLAMA_7B = {**LLAMA, "intermediate_size": 11008, "num_key_value_heads": 32, "vocab_size": 32000}
+
+
+@pytest.mark.parametrize(
+    ("model", "sharding", "gpu", "fix"),
+    [
+        (LLAMA, "zero3", "3090", {"offload": "all"}),
+        (LLAMA_7B, "zero2", "V100-32GB", {"sharding": "zero3"}),
+        ({**LLAMA_7B, "vocab_size": 151936}, "zero2", "A100-40GB", {"sharding": "zero3"}),
+    ],
+)
+def test_zero_runs_out_in_the_optimizers_step_though_its_model_state_fits(
+    model, sharding, gpu, fix, plan, run
+):
+    job = {**SFT, "model": model, "framework": "deepspeed", "sharding": sharding, "sequence_length": 512}
+    job |= {"precision": "fp16", "activation_checkpointing": True, "gpu": gpu}
+    found = plan(**job)
+    assert (found["verdict"] != "fits", found["peak_phase"]) == (True, "optimizer")
+    assert found["verdict"] == "does_not_fit" or "may run out of memory" in run(**job).output
+    assert plan(**job | fix)["verdict"] == "fits"

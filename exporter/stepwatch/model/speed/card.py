@@ -29,7 +29,7 @@ _FLOP_A_CYCLE = {"A10G": 512, "RTX 5090": 512, "RTX PRO 6000 Server": 1024}
 
 # Cards at their power limits sustain different clocks, and ranks wait for the slowest. This much slower
 # is arithmetic in a large job, before Hopper and since. `make speed-accuracy` fits these two to whole steps.
-SLOWEST_CARD = (0.22, 0.43)
+SLOWEST_CARD = (0.24, 0.44)
 
 
 @dataclass(frozen=True)

@@ -68,7 +68,9 @@ class Meter:
         self._metadata = watch(self._reporter).metadata
         self._reporter.tracker.flop.give_up()  # its own counter sees inside compiled code too
         self._first_step = first = FirstStep(part, self._reporter, self._trained_addresses)
-        self._tracer = Tracer(self._reporter.timeline, lambda name, to: first.note_write(name, _addresses(to)))
+        self._tracer = Tracer(
+            self._reporter.timeline, lambda name, to: first.note_write(name, _addresses(to))
+        )
         self._entered: Counter[str | None] = Counter()  # each phase, once the optimizer has its state
         self._trace: Callable[[], Trace] | None = None  # of the last step
 
