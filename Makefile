@@ -13,7 +13,7 @@ GPU_VENV := build/gpu-venv
 VERSIONS ?= 3.9:2.4.1 3.12:2.9.1
 FUZZ_SECONDS ?= 120
 # Nearly all of their tests start PyTorch or a server, or wait for real processes.
-SLOW_FOLDERS := cuda faults frameworks harm helm pytorch ray rehearsal slurm standin stuck system
+SLOW_FOLDERS := cuda faults frameworks harm helm pytorch ray rehearsal slurm standin stuck system watcher
 # Tests start hundreds of processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 

@@ -20,6 +20,7 @@ BENCHMARKS = (
     "step_overhead",
     "fsdp_overhead",
     "report_time",
+    "following",
     "start_up",
     "plan_time",
     "rehearsal",

@@ -3,6 +3,7 @@
 import functools
 import random
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from stepwatch.client.output.history import History, Line
@@ -13,9 +14,11 @@ DESCRIPTION = {"parameters": 8e9, "sharding": "full_shard", "precision": "bf16",
 STRAGGLER = 1
 
 
-def _history(ranks: int, seconds: int, fault: tuple[float, float], is_straggler: bool) -> History:
+def simulated_steps(
+    ranks: int, seconds: int, fault: tuple[float, float], is_straggler: bool
+) -> Iterator[Line]:
     """A step a second, but during the fault, in which one rank's backward takes 0.5 s more."""
-    history, noise, at, number = History(ranks), random.Random(0), 0.0, 0
+    noise, at, number = random.Random(0), 0.0, 0
     while at < seconds:
         late, number = 0.5 * (fault[0] < at < fault[1]), number + 1
         phases = {
@@ -42,11 +45,29 @@ def _history(ranks: int, seconds: int, fault: tuple[float, float], is_straggler:
         step |= {"phases": phases, "collectives": collectives, "memory": memory}
         groups = [{"group": "0", "size": ranks, "issued": 128 * number, "op": "all_gather"}]
         heartbeat = {"type": "heartbeat", "phase": "forward", "still_seconds": 0.0, "groups": groups}
-        history.add(Line(at, "step", format.line(at, step)))
-        history.add(Line(at, "heartbeat", format.line(at, heartbeat)))
-        history.merge_if_due()
-    history.add(Line(at, "bye", format.line(at, {"type": "bye"})))
+        yield Line(at, "step", format.line(at, step))
+        yield Line(at, "heartbeat", format.line(at, heartbeat))
+
+
+def _history(ranks: int, seconds: int, fault: tuple[float, float], is_straggler: bool) -> History:
+    history = History(ranks)
+    for line in simulated_steps(ranks, seconds, fault, is_straggler):
+        history.add(line)
+        if line.kind == "heartbeat":
+            history.merge_if_due()
+    history.add(Line(line.at, "bye", format.line(line.at, {"type": "bye"})))
     return history
+
+
+def opening_lines(rank: int, ranks: int, keys: dict[str, float]) -> list[bytes]:
+    host = f"simulated-{rank // 8}"
+    hello = {"type": "hello", "v": 1, "job": "simulated", "rank": rank, "world_size": ranks, "host": host}
+    hello |= {"attempt": str(rank), "gpu": f"simulated-{rank}", "description": DESCRIPTION}
+    hello |= {"gpu_model": "NVIDIA H100 80GB HBM3", "gpu_memory_bytes": 85e9}
+    return [
+        encode({"format": format.FORMAT, "version": format.VERSION, "host": host, **keys}),
+        format.line(0, hello),
+    ]
 
 
 def write_run(folder: Path, ranks: int, seconds: int, fault: tuple[float, float] = (0, 0)) -> float:
@@ -55,12 +76,12 @@ def write_run(folder: Path, ranks: int, seconds: int, fault: tuple[float, float]
     history_of = functools.cache(functools.partial(_history, ranks, seconds, fault))
     started = time.time() - seconds - 60
     for rank in range(ranks):
-        history, host = history_of(rank == STRAGGLER), f"simulated-{rank // 8}"
-        header = {"format": format.FORMAT, "version": format.VERSION, "started": started, "host": host}
-        header |= {"merged_until": history.merged_until, "merged_seconds": history.merged_seconds}
-        hello = {"type": "hello", "v": 1, "job": "simulated", "rank": rank, "world_size": ranks, "host": host}
-        hello |= {"attempt": str(rank), "gpu": f"simulated-{rank}", "description": DESCRIPTION}
-        hello |= {"gpu_model": "NVIDIA H100 80GB HBM3", "gpu_memory_bytes": 85e9}
-        lines = [encode(header), format.line(0, hello), *(line.data for line in history.lines)]
+        history = history_of(rank == STRAGGLER)
+        keys = {
+            "started": started,
+            "merged_until": history.merged_until,
+            "merged_seconds": history.merged_seconds,
+        }
+        lines = [*opening_lines(rank, ranks, keys), *(line.data for line in history.lines)]
         (folder / f"{format.RANK_PREFIX}{rank}-0{format.SUFFIX}").write_bytes(b"".join(lines))
     return history_of(False).merged_seconds

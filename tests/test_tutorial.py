@@ -1,5 +1,6 @@
 """The tutorial, followed as it is written."""
 
+import json
 import os
 import re
 import subprocess
@@ -28,8 +29,8 @@ def test_it_finds_the_slow_line_and_the_fix_ends_the_finding(folder):
         assert done.returncode == 0, done.stderr
         return done.stderr + done.stdout
 
-    slow, report, fixed = blocks("bash")
-    _, stack, _ = blocks("text")
+    slow, report, fixed, overnight = blocks("bash")
+    _, stack, *_ = blocks("text")
     (diff,) = blocks("diff")
 
     assert "input_bound on rank 0" in run(slow)
@@ -39,3 +40,8 @@ def test_it_finds_the_slow_line_and_the_fix_ends_the_finding(folder):
     script = folder / "train.py"
     script.write_text(script.read_text().replace(side(diff, without="+"), side(diff, without="-")))
     assert re.search(r"input_bound +rank 0 +none +gone", run(fixed))
+
+    told = run(overnight)
+    assert ("CRITICAL hang on rank 0" in told, "exit code 75" in told) == (True, True), told
+    messages = (folder / "messages.jsonl").read_text().splitlines()
+    assert [json.loads(each)["event"] for each in messages] == ["finding", "end"]

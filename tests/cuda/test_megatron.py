@@ -26,7 +26,7 @@ def test_a_pipeline_is_counted_once_and_each_rank_knows_its_place(daemon, tensor
         assert run.scrape.value("model_flop_total", rank=number) == approx(TOKENS * FLOP_A_TOKEN / ranks)
         assert rank["scores"]["mfu"] > 0
     expected = {
-        "tensor_parallel": tensor,
+        "tensor_parallel": tensor if tensor > 1 else None,
         "pipeline_parallel": 2,
         "parameters": PARAMETERS,
         "train_batch_size": 4,

@@ -143,7 +143,6 @@ def test_a_finding_gives_its_figures_and_the_change(runs, name, words):
         ("padded", "longest", 1),
         ("fp32", "tf32", 1),
         ("small", "large", 8),
-        ("same_batches", "sharded", 2),
     ],
 )
 def test_the_gain_is_within_a_third_of_the_real_one(runs, name, fixed, more_data):
@@ -163,3 +162,7 @@ def test_every_view_says_which_device_trained(runs, name, device):
     assert device in text.summary(report).splitlines()[1]
     assert device in text.full(report, 120)
     assert device in html.render(report)
+
+
+def test_two_ranks_on_the_same_batches_waste_half(runs):
+    assert finding(runs, "same_batches").gain == 0.5

@@ -14,6 +14,8 @@ def outcomes():
 @pytest.mark.parametrize("scenario", STEPS)
 def test_no_finding_shows_at_any_moment(outcomes, scenario):
     outcome = outcomes[scenario]
-    assert set(outcome.findings) == set(), outcome.story
+    # That job does spend a third of its time in evaluation, which is worth an `info`.
+    expected = {"evaluation_bound"} if "evaluation" in scenario else set()
+    assert {cause for cause, _ in outcome.findings} <= expected, outcome.story
     steps = outcome.by("rank", "steps_total")
     assert (outcome.exit_code, steps) == (0, dict.fromkeys("01", STEPS[scenario]))

@@ -28,5 +28,5 @@ def test_sft_dpo_and_grpo_are_counted_exactly(daemon):
         assert state == (16 + reference_bytes) * known["parameters"], job
     status = msgspec.json.decode(fetch(f"{daemon.url}/api/v1/status").read(), type=Status)
     keys = {job.name: job.description for job in status.jobs}
-    assert [keys[job]["objective"] for job in facts] == ["sft", "dpo", "sft"]
+    assert [keys[job]["objective"] for job in facts] == [None, "dpo", None]
     assert (keys["dpo"]["micro_batch_size"], keys["dpo"]["loss"]) == (4, "fused")

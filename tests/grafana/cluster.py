@@ -7,6 +7,9 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from click.testing import CliRunner
+
+from stepwatch.cli import main
 from tests.support import infiniband
 from tests.support.daemon import DaemonProcess, hello, lines, step
 from tests.support.nvml import StandIn
@@ -46,6 +49,20 @@ def record(phases, peak=PEAK_BYTES):
     return step(STEP_SECONDS, tokens=TOKENS, samples=2, phases=phases, memory=memory, collectives=[gather])
 
 
+def with_rehearsal(folder):
+    """The config, in which the Llama has a rehearsal with its plan's memory."""
+    llama, *others = CONFIG["jobs"]
+    flags = [f"--{key.replace('_', '-')}={value}" for key, value in llama.items() if key != "name"]
+    (answer,) = json.loads(CliRunner().invoke(main, ["plan", "--json", "--gpu=H200", *flags]).stdout)
+    answer |= {
+        "peak_reserved_bytes": 1,
+        "step_seconds": 0.19,
+        "step_seconds_range": {"low": 0.1, "high": 0.3},
+    }
+    (folder / "rehearsal.json").write_text(json.dumps([{**answer, "job": {}}]))
+    return {**CONFIG, "jobs": [{**llama, "rehearsal": str(folder / "rehearsal.json")}, *others]}
+
+
 class Node:
     def __init__(self, folder, gpus):
         self.nvml = StandIn(folder, gpus)
@@ -53,7 +70,7 @@ class Node:
         for gpu, uuid in enumerate(self.uuids):
             self.nvml.set(gpu, uuid=uuid, nvlinks=18, nvlink_transmit_mib=3000, nvlink_receive_mib=1000)
         self.pods_file = folder / "pods.json"
-        self.daemon = DaemonProcess(folder, json.dumps(CONFIG), self.nvml.env)
+        self.daemon = DaemonProcess(folder, json.dumps(with_rehearsal(folder)), self.nvml.env)
         self.daemon.command += ["--pods.file", str(self.pods_file)]
         self.pods = []
 

@@ -111,5 +111,5 @@ CLAIMS = {
 def test_no_description_raises(described):
     spec = JobConfig("x").resolve(described)
     assert hash(spec) == hash(JobConfig("x").resolve(described))
-    assert 0 <= (model_state_bytes(spec) or 0) <= 16 * (spec.parameters or 0)
+    assert 0 <= (model_state_bytes(spec) or 0) <= 24 * (spec.parameters or 0)  # Megatron pads the vocabulary
     assert 0 <= (vs_ddp_ratio(spec) or 0) <= 1

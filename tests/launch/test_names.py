@@ -5,7 +5,7 @@ import pytest
 from stepwatch.client.identity import GUESS_VARIABLE
 from stepwatch.client.integrations.ray.driver import watched_runtime_env
 from stepwatch.launch.command_line import script_name
-from stepwatch.launch.environment import INJECTED_FOLDER, watched_environment
+from stepwatch.launch.environment import INJECTED_FOLDER, watched_environment, with_forwarded
 
 TRAIN = ["python", "train.py"]
 
@@ -74,7 +74,5 @@ def test_the_python_path_keeps_its_meaning(before, after):
 
 
 def test_the_token_is_not_forwarded():
-    plain = watched_environment({"STEPWATCH_LAUNCH": "1"}, TRAIN, None)
-    assert watched_environment({**plain, "STEPWATCH_TOKEN": "t"}, TRAIN, None).keys() - plain.keys() == {
-        "STEPWATCH_TOKEN"
-    }
+    plain = with_forwarded(watched_environment({"STEPWATCH_LAUNCH": "1"}, TRAIN, None))
+    assert with_forwarded({**plain, "STEPWATCH_TOKEN": "t"}).keys() - plain.keys() == {"STEPWATCH_TOKEN"}

@@ -44,7 +44,7 @@ def test_a_refused_value_changes_nothing(method, value):
 
 def test_merging_weighs_by_measurements():
     result = merged(OptimizationEfficiency(1, 2, 1, 0, 3), OptimizationEfficiency(3, 4, 0, 1, 1))
-    assert astuple(result) == (4, 6, 0.75, 0.25, 4)
+    assert astuple(result) == (4, 6, 0.75, 0.25, 4, 0)
 
 
 @given(SCORES, SCORES, SCORES)

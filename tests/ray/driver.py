@@ -64,6 +64,7 @@ def with_plain_actors():
     os.kill(pids[0], signal.SIGKILL)
     sys.stdin.readline()
     ray.kill(learners[1])
+    sys.stdin.readline()  # or its own exit might end the actor first
 
 
 parser = argparse.ArgumentParser()

@@ -17,7 +17,7 @@ CARDS = {chip.generation: name for name, chip in reversed(CHIPS.items())}
 def test_a_transformer_and_a_conv_net_get_a_verdict_and_a_step_time(generation):
     answer = rehearse("--gpu", CARDS[generation], "--steps", 2, "--", sys.executable, SCRIPT)
     assert answer["verdict"] == "fits"
-    assert answer["speed"]["step_seconds"] > 0
+    assert answer["step_seconds"] > 0
     require_module("torch")
     import torch
 

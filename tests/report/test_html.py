@@ -175,7 +175,7 @@ def test_a_score_that_cannot_apply_is_left_out_with_its_reason(visit):
     page = visit(report(job(ranks=[rank(scores=known, memory=memory())], scores=known, predicted=None)))
     assert page.locator(".scores dt").all_text_contents() == ["goodput", "step", "steps"]
     assert "-" not in page.locator(".ranks td").all_text_contents()
-    assert "it needs tokens, a known model and a known GPU" in page.locator(".meanings").text_content()
+    assert "it needs tokens, and a daemon" in page.locator(".meanings").text_content()
     assert "No rank has reported GPU memory" in page.locator(".memory").inner_text()
 
 

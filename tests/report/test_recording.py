@@ -113,6 +113,6 @@ TWO_NODES = {
 def test_the_nodes_of_a_launch_meet_in_one_folder_and_the_next_launch_gets_another(folder, launcher):
     launches = [TWO_NODES[launcher](node) for node in (0, 1, 1, 0)]
     runs = [
-        folders.start_under(folder, "x", meeting_of(words.split(), env)).parent for words, env in launches
+        folders.start_under(folder, "x", {}, meeting_of(words.split(), env)).parent for words, env in launches
     ]
     assert runs[0] == runs[1] != runs[2] == runs[3]

@@ -1,5 +1,6 @@
 """stepwatch as a platform team would run it: on a real Slurm, with Prometheus and Alertmanager."""
 
+import json
 import signal
 import sys
 import tempfile
@@ -8,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from tests.slurm.alerting import Alerting
-from tests.slurm.cluster import SYSTEM_PYTHON, Cluster, private_network, require_slurm
-from tests.support.programs import require_module
+from tests.slurm.cluster import PATH, SYSTEM_PYTHON, Cluster, private_network, require_slurm
+from tests.support.programs import STEPWATCH, require_module
 from tests.support.waiting import wait_for
 
 
@@ -146,6 +147,34 @@ def test_routine_events_page_nobody_and_each_fault_pages_once(cluster, alerts):
         assert steps["10.0"] == steps["+Inf"]  # the suspension was longer
         assert scrape.value("lost_seconds_total", training_job=name, cause="other") > 10
     assert trouble(alerts, suspended) == set()
+
+
+def test_the_overnight_example_is_ended_for_a_hang_requeued_and_resumed(cluster):
+    require_module("torch")
+    (config := cluster.folder / "limits.yaml").write_text("{stall_after_seconds: 5, hang_after_seconds: 8}")
+    small = "--ntasks-per-node=1", "--gpus-per-node=1", "--cpus-per-task=1"
+    scripts = cluster.folder / "examples/slurm/overnight.sbatch", cluster.folder / "scripts/resumable.py"
+    env = {
+        "CONFIG": str(config),
+        "PATH": f"{Path(STEPWATCH).parent}:{PATH}",
+        "STEPWATCH_ADDRESS": "unix:/none",
+    }
+    job = cluster.run("sbatch", "--parsable", *small, *scripts, **env)
+
+    def has_completed():
+        if (state := cluster.state(job)) == "PENDING":  # Slurm would hold it back for two minutes
+            cluster.run("scontrol", "update", f"JobId={job}", "StartTime=now", check=False)
+        return state == "COMPLETED"
+
+    wait_for(has_completed, 240, cluster.logs)
+    assert cluster.output(job).count("CRITICAL hang on rank 1") == 1
+    run = json.loads(cluster.run(STEPWATCH, "report", "--json", f"runs/{job}"))["run"]
+    keys = "outcome", "first_step", "last_step", "redone_steps"
+    assert [[each[key] for key in keys] for each in run["attempts"]] == [
+        ["terminated", 1, 34, 0],
+        ["completed", 31, 60, 4],
+    ]
+    assert [each["ended_for"] and each["ended_for"]["host"] for each in run["attempts"]] == ["n2", None]
 
 
 def test_gpus_that_a_job_never_uses_show_as_held(cluster):

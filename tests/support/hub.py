@@ -12,7 +12,7 @@ COMMIT = "c" * 40
 
 @contextmanager
 def serving(folder):
-    """Each OWNER/NAME below the folder is a model. Gives the hub's address, and the files that it has sent."""
+    """Each OWNER/NAME below the folder is a model. Gives its address, and the files that it has sent."""
     sent = []
 
     class Handler(BaseHTTPRequestHandler):

@@ -6,8 +6,8 @@ import click
 
 from stepwatch.parsing import values
 from stepwatch.parsing.errors import printable
-from stepwatch.report.build import run_folders
 from stepwatch.report.files import UnreadableRunError
+from stepwatch.report.lookup import run_folders
 from stepwatch.report.pruning import old_run
 from stepwatch.runs import folders, growth
 from stepwatch.views.words import counted, size

@@ -6,8 +6,8 @@ import click
 import msgspec
 
 from stepwatch.parsing.errors import printable
-from stepwatch.report.build import recorded_runs
 from stepwatch.report.files import UnreadableRunError
+from stepwatch.report.lookup import recorded_runs
 from stepwatch.views.report import text
 
 

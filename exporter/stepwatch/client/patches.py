@@ -28,7 +28,7 @@ PATCHES = {
     "flop": "counted FLOP",
     "trials": "the trials of a sweep",
     "pools": "the last steps of a pool's workers",
-    "grad_scaler": "skipped updates",
+    "grad_scaler": "skipped updates, and the loss before it is scaled",
     "loader": "data wait",
     "loader_workers": "the stacks of loader workers",
     "checks": "the device, padding, precision and data of a step",
@@ -48,6 +48,7 @@ PATCHES = {
     "huggingface": "saving, evaluation and generation in Hugging Face's libraries",
     "keras": "Keras's steps and phases",
     "grain": "data wait in Grain",
+    "trackers": "figures for --log-to",
     "ray": "Ray's workers, and the end of Ray Train's function",
 }
 # If one of these stopped in mid-run, the others would go on to wrong counts. So they all stop with it.

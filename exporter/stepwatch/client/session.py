@@ -49,6 +49,8 @@ def watch_process() -> None:
 
 
 class Session:
+    latest: Session | None = None
+
     def __init__(self, identity: dict[str, object], address: str | None, timeline: Timeline) -> None:
         self.is_active = True
         self.timeline = timeline
@@ -80,6 +82,7 @@ class Session:
         return self.sender.monitor
 
     def start(self) -> None:
+        Session.latest = self
         atexit.register(self._close_at_exit)
         os.register_at_fork(after_in_child=self._abandon)
         if multiprocessing := sys.modules.get("multiprocessing.util"):
@@ -247,6 +250,9 @@ class Session:
             self._idle_seconds += now - self._ticked_at
             self._moved_at = now
         self._ticked_at = now
+        self.monitor.leave_pulse(now - self._moved_at, timeline.phase == "checkpoint")
+        if self.monitor.has_heard_of_sigterm():
+            signals.note_sigterm_for_the_job()
         try:
             self._leave_error(is_still=self._host_moved_at < now and not self._is_idle)
             if timeline.clock is HOST or now - self._host_moved_at > STILL_SECONDS:

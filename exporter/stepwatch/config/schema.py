@@ -3,7 +3,7 @@
 # ruff: noqa: RUF009  (key, scalar and section return dataclass fields)
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -93,3 +93,9 @@ def read_config(document: Node) -> Config:
         if name in JOB_KEYS:
             raise entry.error("this is a job's key; indent it under an entry of jobs")
     return read_section(Config, document)
+
+
+def limits_of(config: Config) -> dict[str, object]:
+    """What a run's record keeps of its config, so that its report judges as its watcher did."""
+    times = ("window_seconds", "stall_after_seconds", "hang_after_seconds")
+    return {**{name: getattr(config, name) for name in times}, "thresholds": asdict(config.thresholds)}

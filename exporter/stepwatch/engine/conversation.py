@@ -52,6 +52,10 @@ class Conversation:
         return self._member is not None
 
     @property
+    def job(self) -> str | None:
+        return self._member.job.name if self._member else None
+
+    @property
     def has_had_rank(self) -> bool:
         return self.has_rank or self._ended is not None
 

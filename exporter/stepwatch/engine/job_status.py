@@ -41,6 +41,7 @@ def job_status(job: JobView) -> document.Job:
         scores=scores,
         why_no_mfu=reasons[0] if reasons and scores.mfu is None else None,
         time=_job_time([rank.time for rank in ranks]),
+        progress=next(filter(None, (rank.progress for rank in job.ranks)), None),
         prediction=_prediction(job),
         ranks=ranks,
     )

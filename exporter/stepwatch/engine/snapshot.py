@@ -74,6 +74,7 @@ class RankView:
     host_memory_bytes: float | None
     is_stopped: bool
     peer_error_seconds: float | None  # since it was lost to what a peer's end would cause
+    progress: document.Progress | None
     terminated_seconds: float | None = None  # since a signal ended it, unless its launch has lost a rank
 
     def figure(self, of: Field) -> float | None:
@@ -300,10 +301,20 @@ def _view_rank(
         host_memory_bytes=rank.host.latest.memory_bytes if rank.status == "running" else None,
         is_waiting=rank.is_waiting if is_running else None,
         is_stopped=rank.is_stopped,
+        progress=_progress(rank) if is_running else None,
         peer_error_seconds=now - end.at
         if (end := rank.ending) and end.is_fault and end.may_be_echo
         else None,
     )
+
+
+def _progress(rank: Rank) -> document.Progress | None:
+    total, last = rank.setup.total_steps, rank.setup.last_step
+    if not total or last is None or not 0 <= (left := last - rank.attempt.steps) <= total:
+        return None
+    steady = rank.steady
+    is_moving = steady.steps and not (rank.stands_still or rank.pause)
+    return document.Progress(total - left, total, left * steady.seconds / steady.steps if is_moving else None)
 
 
 def with_reported(measured: tuple[GpuReading, ...], registry: Registry) -> tuple[GpuReading, ...]:

@@ -4,9 +4,6 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
-import huggingface_hub as hub
-from huggingface_hub import errors
-
 from stepwatch.jobspec.huggingface import NotCachedError, hub_cache, repository_of
 from stepwatch.parsing.errors import ConfigError
 
@@ -40,6 +37,8 @@ def fetching_configs(read: Callable[[], T]) -> T:
 
 def fetch_file(name: str, file: str, revision: str = "main") -> bool:
     """False for one that is too large. Raises HubError."""
+    import huggingface_hub as hub  # slow to import, and seldom needed
+
     with _explained(name):
         revision = pinned(name, revision)
         if isinstance(hub.try_to_load_from_cache(name, file, hub_cache(), revision), str):
@@ -53,34 +52,38 @@ def fetch_file(name: str, file: str, revision: str = "main") -> bool:
 
 def list_files(name: str, revision: str) -> list[str]:
     """Raises HubError."""
+    import huggingface_hub as hub
+
     with _explained(name):
         listed = hub.model_info(name, revision=pinned(name, revision), timeout=TIMEOUT_SECONDS)
         return [file.rfilename for file in listed.siblings or ()]
 
 
 def pinned(name: str, revision: str) -> str:
-    """The cached commit, if any. A newer one would move the branch away from weights that offline jobs use."""
+    """The cached commit, if any. A newer one would take the branch from weights that offline jobs use."""
     ref = repository_of(name) / "refs" / revision
     return ref.read_text().strip() if ref.is_file() else revision
 
 
 @contextlib.contextmanager
 def _explained(name: str) -> Iterator[None]:
-    hub.utils.disable_progress_bars()  # type: ignore[attr-defined]
+    from huggingface_hub import constants, errors
+    from huggingface_hub.utils.tqdm import disable_progress_bars
+
+    disable_progress_bars()
     try:
         yield
     except errors.OfflineModeIsEnabled:
         raise HubError("HF_HUB_OFFLINE forbids fetching it") from None
     except errors.GatedRepoError:
-        page = f"{hub.constants.ENDPOINT}/{name}"
+        page = f"{constants.ENDPOINT}/{name}"
         raise HubError(f"it is gated: ask for access at {page}, then {_LOG_IN}") from None
     except errors.RepositoryNotFoundError:
         raise HubError(f"the hub has no such model; if it is private, {_LOG_IN}") from None
     except errors.RevisionNotFoundError:
         raise HubError("the hub has no such revision of it") from None
     except errors.HfHubHTTPError as error:
-        asked, status = error.response.url, error.response.status_code
-        raise HubError(f"the hub answered {status} for {asked.path}") from None
+        raise HubError(f"the hub answered {error.response.status_code}") from None
     except Exception as error:  # each version of the client has another HTTP library's errors
         reason = str(error).partition("\n")[0][:200] or type(error).__name__
-        raise HubError(f"it could not be fetched from {hub.constants.ENDPOINT}: {reason}") from None
+        raise HubError(f"it could not be fetched from {constants.ENDPOINT}: {reason}") from None

@@ -10,6 +10,7 @@ from pathlib import PurePath
 
 _PYTHON = re.compile(r"(python|pypy)[\d.]*t?")
 _LAUNCHERS = ("torchrun", "accelerate", "accelerate-launch", "deepspeed", "ds")
+_WRAPPERS = ("sh", "bash", "env", "srun", "mpirun", "mpiexec", "nohup", "timeout")
 _WRAPPER_MODULE = re.compile(
     r"(torch\.distributed|accelerate|deepspeed|cProfile|pdb|debugpy|coverage)(\..+)?"
 )
@@ -33,6 +34,15 @@ def script_name(command: Sequence[str]) -> str | None:
         elif _PYTHON.fullmatch(path.name) or path.name in _LAUNCHERS:
             in_python = True
     return None
+
+
+def program_name(command: Sequence[str]) -> str:
+    """A console script's or a shell script's, for a run's folder where the command names no job."""
+    paths = [PurePath(word) for word in command]
+    if script := next((path for path in paths if path.suffix in (".sh", ".bash", ".sbatch")), None):
+        return script.stem
+    is_general = _PYTHON.fullmatch(paths[0].name) or paths[0].name in (*_LAUNCHERS, *_WRAPPERS)
+    return "run" if is_general else paths[0].name
 
 
 def runs_python(command: Sequence[str]) -> bool:

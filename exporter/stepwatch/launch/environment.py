@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from stepwatch.client.exit.monitor_link import MONITOR_VARIABLE
 from stepwatch.client.identity import GUESS_VARIABLE
+from stepwatch.client.integrations.trackers import LOG_TO_VARIABLE
 from stepwatch.client.patches import SWITCH_VARIABLE
 from stepwatch.launch.command_line import script_name
 from stepwatch.launch.startup import FORWARDED_PREFIX, INJECTED_FOLDER
@@ -20,6 +21,7 @@ _FORWARDED = (
     FOLDER_VARIABLE,
     MONITOR_VARIABLE,
     SWITCH_VARIABLE,
+    LOG_TO_VARIABLE,
 )
 
 
@@ -43,6 +45,11 @@ def watched_environment(
     # srun may start one `stepwatch run` a rank, and those must agree: the client takes Slurm's job id.
     if not env.get("STEPWATCH_LAUNCH") and not env.get("SLURM_JOB_ID"):
         env["STEPWATCH_LAUNCH"] = os.urandom(8).hex()
+    return env
+
+
+def with_forwarded(own: Mapping[str, str]) -> dict[str, str]:
+    env = dict(own)
     for setting in _FORWARDED:
         env.pop(FORWARDED_PREFIX + setting, None)
         if env.get(setting):  # in hex, because DeepSpeed pastes the values into a shell command

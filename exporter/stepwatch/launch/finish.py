@@ -22,6 +22,8 @@ from stepwatch.runs.format import COMMAND_FILE_VARIABLE
 FILE_VARIABLE = COMMAND_FILE_VARIABLE
 PID_VARIABLE = "STEPWATCH_COMMAND_PID"
 PYTHON_VARIABLE = "STEPWATCH_PYTHON"
+CONFIG_VARIABLE = "STEPWATCH_RUN_CONFIG"
+PARENT_VARIABLE = "STEPWATCH_HAS_PARENT"  # whose watcher tells of the end, however early
 SUMMARY_SECONDS, QUIET_SECONDS = 15.0, 3.0
 
 
@@ -30,7 +32,8 @@ def finish(env: dict[str, str]) -> None:
     file, quiet = env[FILE_VARIABLE], env.get(QUIET_VARIABLE)
     ending = bye_keys(final_exit()) or {"exit_code": 0}
     # A Python that never loaded PyTorch and started no rank was no training run.
-    mode = ("quiet" if quiet else "summary") + ("" if "torch" in sys.modules else "-unless-untrained")
+    is_kept = "torch" in sys.modules or PARENT_VARIABLE in env
+    mode = ("quiet" if quiet else "summary") + ("" if is_kept else "-unless-untrained")
     command = [env[PYTHON_VARIABLE], "-m", "stepwatch.cli.finish", file, json.dumps(ending), mode]
     for stream in (sys.stdout, sys.stderr):  # so that the summary comes last in a log of both
         with contextlib.suppress(AttributeError, OSError, ValueError):

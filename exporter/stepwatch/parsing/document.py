@@ -23,6 +23,10 @@ class Node:
     key: str = ""
     folder: Path = Path()  # where its relative paths start
 
+    @classmethod
+    def of(cls, plain: object) -> "Node":
+        return cls({key: cls.of(each) for key, each in plain.items()} if isinstance(plain, dict) else plain)
+
     def error(self, problem: str) -> ConfigError:
         return ConfigError(problem, self.file, self.line, self.key)
 

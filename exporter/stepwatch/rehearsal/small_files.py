@@ -1,10 +1,9 @@
 """Fetches, outside the guard, the small files of the hub's models that a rehearsed script asks for."""
 
 import json
+import os
 import re
 from pathlib import Path
-
-from huggingface_hub import constants
 
 from stepwatch.jobspec.hub import HubError, fetch_file, list_files, pinned
 from stepwatch.jobspec.huggingface import HUB_NAME, hub_cache, repository_of
@@ -26,11 +25,12 @@ class SmallFiles:
         """For `inside/hub_files.py`. A script that has the network fetches for itself."""
         if self._has_network:
             return None
+        is_offline = os.environ.get("HF_HUB_OFFLINE", "").upper() in ("1", "ON", "YES", "TRUE")
         return {
             "cache": str(hub_cache().absolute()),
             "listings": str(_listings()),
             "tried": self._tried,
-            "may_ask": not constants.HF_HUB_OFFLINE and len(self._tried) < MOST_MODELS,
+            "may_ask": not is_offline and len(self._tried) < MOST_MODELS,
         }
 
     def fetch(self, name: str, revision: str) -> None:

@@ -39,6 +39,7 @@ def attempts_of(ranks: list[RunFile], commands: list[RunFile], judge: Judge) -> 
                 ended=None if outcome == "running" else launch.ended,
                 outcome=outcome,
                 cause=cause,
+                ended_for=next(filter(None, (file.ended_for for file in launch.commands)), None),
                 error=cause.error if cause else None,
                 error_message=cause.error_message if cause else None,
                 ranks=len(launch.ranks),

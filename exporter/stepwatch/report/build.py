@@ -1,24 +1,29 @@
 """From a run's name or folder to its report."""
 
 import contextlib
-import os
+import time
 from pathlib import Path
 
-from stepwatch.config import Config
-from stepwatch.report.files import UnreadableRunError, read_folder
+from stepwatch.config import Config, load_config
+from stepwatch.config.schema import read_section
+from stepwatch.parsing.document import Node
+from stepwatch.parsing.errors import ConfigError
+from stepwatch.report.files import RunFolder, read_folder
 from stepwatch.report.history import histories
 from stepwatch.report.margins import with_margins
 from stepwatch.report.outcome import latest_attempts, run_of
 from stepwatch.report.replay import replay
 from stepwatch.report.survey import align_clocks, survey
-from stepwatch.runs.folders import runs_folder
-from stepwatch.status.report import Report, Run
+from stepwatch.status.report import Report
 from stepwatch.views.status import status_of
+
+PEERS_SECONDS = 3.0  # for ranks on other nodes, and those that are just being killed
 
 
 def report_of(path: Path, config: Config | None = None) -> Report:
     """Raises UnreadableRunError."""
-    config, folder = config or Config(), read_folder(path)
+    folder = read_folder(path)
+    config = config or _recorded_config(folder)
     least_standstill = min(config.stall_after_seconds / 2, config.hang_after_seconds)
     surveys = [survey(file, least_standstill) for file in folder.ranks]
     align_clocks(folder, surveys)
@@ -41,35 +46,24 @@ def report_of(path: Path, config: Config | None = None) -> Report:
     return Report(run=run, findings=status.findings, jobs=jobs, history=histories(surveys), problems=problems)
 
 
-def recorded_runs() -> tuple[list[Run], list[str]]:
-    """Newest first, and why other folders are not among them."""
-    runs, problems = [], []
-    for path in run_folders():
-        try:
-            runs.append(run_of(read_folder(path, ends_only=True)))
-        except UnreadableRunError as error:
-            problems.append(str(error))
-    return sorted(runs, key=lambda run: run.started, reverse=True), problems
+def final_report(path: Path, config: Config | None) -> Report:
+    """As one of its commands ends. Raises UnreadableRunError."""
+    deadline = time.monotonic() + PEERS_SECONDS
+    while run_of(read_folder(path, ends_only=True)).outcome == "running" and time.monotonic() < deadline:
+        time.sleep(0.1)
+    return report_of(path, config)
 
 
-def find_run(name: str | None) -> Path:
-    """By its folder or its id, or else the newest. Raises UnreadableRunError."""
-    runs = runs_folder(os.environ)
-    if name is None:
-        if newest := recorded_runs()[0][:1]:
-            return Path(newest[0].folder)
-        raise UnreadableRunError(f"no run is recorded in {runs}. Start one with: stepwatch run -- COMMAND")
-    for path in (Path(os.path.expanduser(name)), runs / name):
-        if name and os.path.exists(path):
-            return Path(os.path.abspath(path))
-    raise UnreadableRunError(f"{name!r} is neither a folder nor a run in {runs}. See: stepwatch runs")
+def config_at(path: str | None) -> Config | None:
+    """That of `stepwatch run --config`, which may have been changed or deleted since it was checked."""
+    with contextlib.suppress(ConfigError):
+        return load_config(Path(path)) if path else None
+    return None
 
 
-def run_folders() -> list[Path]:
-    runs = runs_folder(os.environ)
-    try:
-        with contextlib.suppress(FileNotFoundError):
-            return [path for path in runs.iterdir() if path.is_dir()]
-    except OSError as error:
-        raise UnreadableRunError(f"cannot read {runs}: {error.strerror}") from None
-    return []
+def _recorded_config(folder: RunFolder) -> Config:
+    commands = sorted(folder.commands, key=lambda file: -file.started)
+    limits = next(filter(None, (file.header.limits for file in commands)), {})
+    with contextlib.suppress(ConfigError):
+        return read_section(Config, Node.of(limits))
+    return Config()

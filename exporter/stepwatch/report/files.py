@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
@@ -20,6 +20,7 @@ from stepwatch.engine.ending import ExitEvidence
 from stepwatch.report.trials import name_trials
 from stepwatch.runs import format
 from stepwatch.runs.processes import state_of
+from stepwatch.status.report import EndedFor
 from stepwatch.views.words import counted, size
 from stepwatch.wire import limits
 from stepwatch.wire.messages import Bye, Heartbeat, Hello, Message, RefusedError, Seconds, Step, Text, decode
@@ -53,6 +54,7 @@ class Header(Struct):
     job: str | None = None
     merged_until: Seconds = 0.0
     merged_seconds: Seconds = 0.0
+    limits: dict[str, Any] | None = None
 
 
 class _Stamp(Struct, gc=False):
@@ -60,7 +62,11 @@ class _Stamp(Struct, gc=False):
     uptime: float | None = None  # in place of `at`, from outside the process
 
 
-_decode_stamp = msgspec.json.Decoder(_Stamp).decode
+class _Order(Struct):
+    ended_for: EndedFor
+
+
+decode_stamp = msgspec.json.Decoder(_Stamp).decode
 
 
 @dataclass(eq=False)
@@ -79,6 +85,7 @@ class RunFile:
     is_stopped: bool = False
     may_be_frozen: bool = False  # silent, on a machine whose processes we cannot see
     is_cut_short: bool = False  # by a full disk
+    ended_for: EndedFor | None = None  # of a command that `--end-on` ended
     bad_lines: int = 0
     packed: list[bytes] = field(default_factory=list)  # compressed blocks of lines, which follow `body`
 
@@ -112,7 +119,7 @@ class RunFile:
             if not line.strip():
                 continue
             try:
-                message, stamp = decode(line), _decode_stamp(line)
+                message, stamp = decode(line), decode_stamp(line)
             except (RefusedError, msgspec.DecodeError):
                 # A kill can tear the last line, and the monitor may then have put a goodbye after it.
                 bad_lines += end < len(body) and not body.startswith(
@@ -190,7 +197,7 @@ def _read_file(path: Path, ends_only: bool, now: Callable[[], float]) -> RunFile
         status = os.fstat(opened.fileno())
         if not stat.S_ISREG(status.st_mode) or status.st_size > MAX_FILE_BYTES:
             raise UnreadableRunError(f"a record is a plain file of at most {MAX_FILE_BYTES // 10**6} MB")
-        header = _parse_header(opened.readline(limits.MAX_LINE_BYTES))
+        header = parse_header(opened.readline(limits.MAX_LINE_BYTES))
         if ends_only:
             body = b"".join(opened.readlines(HEAD_BYTES))
             opened.seek(max(opened.tell(), status.st_size - TAIL_BYTES))
@@ -222,6 +229,9 @@ def _read_ends(file: RunFile) -> None:
         elif isinstance(message, Bye):
             file.evidence.hear_bye(message)
     file.is_cut_short, file.body = format.CUT_SHORT in file.body, whole
+    for line in whole.splitlines() if file.name.startswith(format.COMMAND_PREFIX) else ():
+        with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
+            file.ended_for = msgspec.json.decode(line, type=_Order).ended_for
 
 
 def _refuse_if_too_large(path: Path, names: list[str]) -> None:
@@ -244,7 +254,7 @@ def _readable_bytes(path: Path) -> int:
     return count if count <= MAX_FILE_BYTES else 0
 
 
-def _parse_header(line: bytes) -> Header:
+def parse_header(line: bytes) -> Header:
     line = line.removeprefix(b"\xef\xbb\xbf")
     try:
         kind = msgspec.json.decode(line, type=_Kind)

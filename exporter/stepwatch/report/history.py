@@ -21,6 +21,7 @@ def _history(job: str, attempts: list[Survey]) -> History:
     count = min(MOST_INTERVALS, max(len(each.at) for each in attempts))
     edges = started + np.linspace(0, length, count + 1)
     steps, seconds = np.zeros(count), np.zeros(count)
+    loss, loss_steps = np.zeros(count), np.zeros(count)
     phases: dict[str, Column] = {}
     memory = {key: np.full(count, np.nan) for key in MEMORY_KEYS}
     ranks: dict[int, tuple[Column, Column]] = {}
@@ -30,6 +31,8 @@ def _history(job: str, attempts: list[Survey]) -> History:
         own = {name: each.spread(column * (each.steps > 0), edges) for name, column in each.phases.items()}
         own["other"] = own.get("other", 0) + np.maximum(0, own_seconds - sum(own.values()))
         steps, seconds = steps + own_steps, seconds + own_seconds
+        loss += each.spread(each.loss * (each.loss_steps > 0), edges)
+        loss_steps += each.spread(each.loss_steps, edges)
         for name, column in own.items():
             phases[name] = phases.get(name, 0) + column
         work, worked_steps = ranks.get(each.rank, (np.zeros(count), np.zeros(count)))
@@ -42,6 +45,7 @@ def _history(job: str, attempts: list[Survey]) -> History:
         steps=[float(f"{each:.6g}") for each in np.max([own for _, own in ranks.values()], axis=0).tolist()],
         step_seconds=_per_step(seconds, steps),
         phase_seconds={name: _per_step(column, steps) for name, column in phases.items()},
+        loss=_known(np.divide(loss, loss_steps, out=np.full(count, np.nan), where=loss_steps > 1e-6)),
         allocated_bytes=_known(memory["allocated"]),
         peak_allocated_bytes=_known(memory["peak_allocated"]),
         reserved_bytes=_known(memory["reserved"]),

@@ -25,6 +25,7 @@ def run_of(folder: RunFolder, findings: Sequence[Finding] = ()) -> Run:
     names: list[str | None] = [split_name(file.hello.job)[0] for file in ranks if file.hello]
     names += [file.header.job for file in folder.commands]
     codes = [file.bye.exit_code for file in commands if file.bye]
+    attempts = attempts_of(folder.ranks, folder.commands, partial(_verdict_on_launch, findings))
     return Run(
         id=folder.path.name,
         folder=str(folder.path),
@@ -34,11 +35,12 @@ def run_of(folder: RunFolder, findings: Sequence[Finding] = ()) -> Run:
         duration_seconds=max(0.0, until - started),
         outcome=outcome,
         cause=cause,
+        ended_for=attempts[-1].ended_for if attempts else None,
         exit_code=max((code for code in codes if code is not None), default=None),
         ranks=max(map(len, trials)),
         trials=len(trials),
         failed_trials=sum(verdict_on(each, []).outcome in ("failed", "lost") for each in trials),
-        attempts=attempts_of(folder.ranks, folder.commands, partial(_verdict_on_launch, findings)),
+        attempts=attempts,
     )
 
 

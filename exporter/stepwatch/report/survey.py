@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from stepwatch.report.files import RunFile, RunFolder
 from stepwatch.wire.limits import MAX_PHASE_NAMES
-from stepwatch.wire.messages import Heartbeat, Step
+from stepwatch.wire.messages import Heartbeat, Hello, Step
 
 LEAST_CLOCK_ERROR_SECONDS = 2.0
 MEMORY_KEYS = ("allocated", "peak_allocated", "reserved")
@@ -33,6 +33,8 @@ class Survey:
     phases: dict[str, Column]
     memory: dict[str, Column]
     wasted_steps: Column  # whose loss was not finite, or whose update was skipped
+    loss: Column  # summed over `loss_steps`
+    loss_steps: Column
     standstills: list[Standstill]
 
     @property
@@ -69,8 +71,11 @@ def survey(file: RunFile, least_standstill: float) -> Survey:
     times: list[float] = []
     steps: list[Step] = []
     standstills: list[Standstill] = []
+    keys: dict[str, object] = {}
     for at, message in file.messages():
-        if isinstance(message, Step):
+        if isinstance(message, Hello):
+            keys = message.description or keys
+        elif isinstance(message, Step):
             times.append(at)
             steps.append(message)
         elif isinstance(message, Heartbeat) and (still := message.still_seconds or 0) > least_standstill:
@@ -88,8 +93,16 @@ def survey(file: RunFile, least_standstill: float) -> Survey:
             key: np.array([getattr(step.memory, key, None) for step in steps], float) for key in MEMORY_KEYS
         },
         wasted_steps=np.array([max(step.not_finite or 0, step.skipped or 0) for step in steps], float),
+        loss=np.array([step.loss or 0 for step in steps], float),
+        loss_steps=np.array([step.loss_steps or 0 for step in steps], float) * (not _scales_unseen(keys)),
         standstills=standstills,
     )
+
+
+def _scales_unseen(keys: dict[str, object]) -> bool:
+    """In fp16 these two scale the loss themselves, so what their ranks have read is not the loss."""
+    is_fp16 = str(keys.get("precision")).startswith("fp16")
+    return is_fp16 and keys.get("framework") in ("deepspeed", "megatron")
 
 
 def by_job(surveys: list[Survey]) -> dict[str, list[Survey]]:

@@ -9,9 +9,9 @@ import time
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from stepwatch.runs import format
+from stepwatch.runs import format, notes
 
 JOINING_SECONDS = 1800
 MARK = ".prunable"  # a folder that the user named has none
@@ -32,27 +32,27 @@ def runs_folder(env: Mapping[str, str]) -> Path:
     return Path(state if os.path.isabs(state) else os.path.expanduser("~/.local/state"), "stepwatch", "runs")
 
 
-def start_in(folder: Path, job: str | None, seat: str | None = None) -> Path:
+def start_in(folder: Path, header: Mapping[str, Any], seat: str | None = None) -> Path:
     """Returns the command's file."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     path = folder / _command_name(seat)
-    format.create(str(path), job=job)
+    format.create(str(path), **header)
     return path
 
 
-def start_under(runs: Path, job: str | None, meeting: Meeting | None) -> Path:
+def start_under(runs: Path, name: str, header: Mapping[str, Any], meeting: Meeting | None) -> Path:
     runs.mkdir(mode=0o700, parents=True, exist_ok=True)
     if meeting is None:
-        stem = f"{_plain(job or 'run')}-{time.strftime('%Y%m%d-%H%M%S')}-"
+        stem = f"{_plain(name)}-{time.strftime('%Y%m%d-%H%M%S')}-"
         while (folder := runs / f"{stem}{os.urandom(2).hex()}").exists():
             pass  # a sweep starts many runs in one second
-        path = start_in(folder, job)
+        path = start_in(folder, header)
     else:
-        stem = f"{_plain(job or 'run')}-{zlib.crc32(os.fsencode(meeting.key)):08x}-"
-        numbers = (name.removeprefix(stem) for name in os.listdir(runs) if name.startswith(stem))
+        stem = f"{_plain(name)}-{zlib.crc32(os.fsencode(meeting.key)):08x}-"
+        numbers = (each.removeprefix(stem) for each in os.listdir(runs) if each.startswith(stem))
         number = max((int(each) for each in numbers if each.isascii() and each.isdigit()), default=1)
         number += not _is_joinable(runs / f"{stem}{number}", meeting)
-        path = start_in(runs / f"{stem}{number}", job, meeting.seat)
+        path = start_in(runs / f"{stem}{number}", header, meeting.seat)
     (path.parent / MARK).touch(mode=0o600)
     return path
 
@@ -66,7 +66,8 @@ def withdraw(command_file: Path) -> None:
 
 def is_own_file(entry: os.DirEntry[str]) -> bool:
     name = entry.name.removesuffix(".new")  # as a rank drafts its merged history
-    return entry.is_file(follow_symlinks=False) and (entry.name == MARK or format.is_run_file(name))
+    is_ours = entry.name == MARK or format.is_run_file(name) or name.startswith(notes.PREFIX)
+    return is_ours and entry.is_file(follow_symlinks=False)
 
 
 def remove(folder: Path) -> None:

@@ -78,6 +78,11 @@ def append_last(path: str, data: bytes) -> None:
             file.truncate()
 
 
+def write_seconds(world_size: int) -> float:
+    """Between a rank's writes. Many ranks share one file server."""
+    return min(5.0, world_size / 128)
+
+
 def line(at: float, message: Mapping[str, object]) -> bytes:
     return encode({"at": round(at, 3), **message})
 

@@ -47,6 +47,15 @@ def state_of(pid: int, process: str | None) -> State | None:
     return "stopped" if is_stopped(pid) else "running"
 
 
+def children_of(pid: int) -> list[int]:
+    """Raises OSError."""
+    found: list[int] = []
+    for thread in os.listdir(f"/proc/{pid}/task"):
+        with contextlib.suppress(OSError):
+            found += map(int, Path(f"/proc/{pid}/task/{thread}/children").read_text().split())
+    return found
+
+
 def is_stopped(pid: int) -> bool:
     try:
         return stat_fields(pid)[0] in _STOPPED or is_frozen(Path(f"/proc/{pid}/cgroup").read_text("latin-1"))

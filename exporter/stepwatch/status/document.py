@@ -112,6 +112,12 @@ class Prediction(Struct, frozen=True, kw_only=True):
     why_no_step: str | None = None
 
 
+class Progress(Struct, frozen=True):
+    step: int
+    total_steps: int
+    seconds_left: float | None  # at its pace so far, with saves and evaluations; None while it stands still
+
+
 class Rank(Struct, frozen=True, kw_only=True):
     rank: int
     state: str  # running, stalled, idle, suspended, finished, terminated or lost
@@ -155,6 +161,7 @@ class Job(Struct, frozen=True, kw_only=True):
     scores_cover: str  # "window", or "run": its steady steps
     scores: Scores
     time: Time
+    progress: Progress | None = None  # while it runs, where its framework knows the total
     why_no_mfu: NoMfu | None = None
     prediction: Prediction
     ranks: list[Rank]

@@ -2,7 +2,20 @@
 
 from msgspec import Struct
 
-from stepwatch.status.document import EndCause, Finding, Job, Outcome
+from stepwatch.status.document import EndCause, Finding, Job, Outcome, StackGroup
+from stepwatch.wire.messages import Frame
+
+
+class EndedFor(Struct, frozen=True):
+    """The finding for which `--end-on` ended a launch, as it stood just before."""
+
+    cause: str
+    job: str
+    rank: int
+    host: str | None
+    evidence: str
+    stack: list[Frame] | None
+    stacks: list[StackGroup]
 
 
 class Attempt(Struct, frozen=True, kw_only=True):
@@ -12,6 +25,7 @@ class Attempt(Struct, frozen=True, kw_only=True):
     ended: float | None
     outcome: Outcome
     cause: EndCause | None
+    ended_for: EndedFor | None = None
     error: str | None
     error_message: str | None
     ranks: int
@@ -32,6 +46,7 @@ class Run(Struct, frozen=True, kw_only=True):
     duration_seconds: float
     outcome: Outcome
     cause: EndCause | None = None
+    ended_for: EndedFor | None = None
     exit_code: int | None  # the command's
     ranks: int  # that have recorded, in the largest trial
     trials: int = 1  # those past the limit count as one
@@ -48,6 +63,7 @@ class History(Struct, frozen=True, kw_only=True):
     steps: list[float]  # of the rank with the most. A step counts in part in each interval that it spans.
     step_seconds: list[float | None]  # the mean over ranks
     phase_seconds: dict[str, list[float | None]]  # of a step, the mean over ranks
+    loss: list[float | None] = []  # of a step, the mean over ranks
     allocated_bytes: list[float | None]  # between steps, the most of any rank
     peak_allocated_bytes: list[float | None]
     reserved_bytes: list[float | None]

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from stepwatch.status.document import EndCause, Job, Rank
-from stepwatch.status.report import Report
+from stepwatch.status.report import EndedFor, Report
 from stepwatch.views import words
 from stepwatch.views.jobs import has_failed
 from stepwatch.views.stacks import where
@@ -84,9 +84,16 @@ def of_job(job: Job) -> list[str]:
 def of_run(report: Report, is_exiting: bool = False) -> str:
     """What ended the run. Empty if it completed. If its command `is_exiting`, a monitor will learn more."""
     run = report.run
+    if run.ended_for:
+        return of_order(run.ended_for)
     if run.outcome == "unknown":
         return "Its exit status is not known." if not is_exiting else _STATUS_FOLLOWS
     return of_cause(run.cause, run.outcome) if run.cause else ""
+
+
+def of_order(order: EndedFor) -> str:
+    who = f"rank {order.rank}{on_host(order.host)}{where(tuple(order.stack or ()))}"
+    return f"stepwatch ended it, as --end-on asked, for {order.cause} on {who}."
 
 
 def of_cause(cause: EndCause, outcome: str) -> str:

@@ -156,6 +156,16 @@ def steps_line(job: Job) -> str:
     return f"reached {_reached(first):,} on {ranks}, with {done}"
 
 
+def progress_line(job: Job) -> str:
+    """Empty unless it runs, and its framework has told its total."""
+    if (progress := job.progress) is None:
+        return ""
+    done = (
+        f"step {progress.step:,} of {progress.total_steps:,} ({progress.step * 100 // progress.total_steps}%)"
+    )
+    return done + words.known((", about {} left", words.age(progress.seconds_left)))
+
+
 def size(job: Job) -> str:
     if job.world_size and job.world_size > len(job.ranks) > 0:
         return f"{len(job.ranks):,} of {job.world_size:,} ranks report here"

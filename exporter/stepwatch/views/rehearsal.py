@@ -99,7 +99,7 @@ def _batches(first: Outcome) -> Iterator[str]:
     if not found.is_peak_of_largest:
         yield "The script ended before it met the largest, which may need more"
     elif not found.is_time_of_usual:
-        yield "The peak is the largest's. The script ended before a usual step, so the largest is in the time too"
+        yield "The peak is the largest's. It ended before a usual step, so the largest is in the time too"
     else:
         yield "The peak is the largest's, and the step time a usual one's. A later batch may be larger still"
 

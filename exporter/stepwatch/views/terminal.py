@@ -28,17 +28,21 @@ def make_console() -> Console:
 
 
 @contextlib.contextmanager
-def refreshing(console: Console) -> Iterator[Callable[[RenderableType], None]]:
+def refreshing(console: Console, is_kept: bool = True) -> Iterator[Callable[[RenderableType], None]]:
     """Gives a function that redraws a terminal, or that appends to a pipe or file."""
     if not console.is_terminal or console.is_dumb_terminal:
         yield lambda view: console.print(Group(view, Text()))
         return
-    with Live(console=console, auto_refresh=False) as live:
+    with Live(console=console, auto_refresh=False, transient=not is_kept) as live:
         yield lambda view: live.update(view, refresh=True)
 
 
 def plain(text: str, style: str = "") -> Text:
     return Text(printable(text), style)
+
+
+def lines(text: str) -> RenderableType:
+    return Group(*map(plain, text.splitlines()))
 
 
 def view(status: Status, width: int) -> RenderableType:
@@ -111,6 +115,7 @@ def job_parts(
     lines = (
         (jobs.lifetime(job), "dim"),
         (jobs.devices(job) and f"device: {jobs.devices(job)}", ""),
+        (jobs.progress_line(job), ""),
         (jobs.scores_line(job), "bold"),
         (jobs.IMPLAUSIBLE_MFU if job.scores.mfu_implausible else "", "yellow"),
         (words.prose(jobs.mfu_note(job)), "dim"),

@@ -37,6 +37,8 @@ STEP = (
         "Steps whose update was not applied, as after an fp16 overflow.",
     ),
     Field("not_finite", "sum", "count"),  # steps with a loss that was NaN or infinite
+    Field("loss", "sum", "number"),  # of the steps whose loss was read and finite
+    Field("loss_steps", "sum", "count"),
     Field("zero_rate", "sum", "count"),  # steps whose learning rate was 0
     Field("recompiled", "sum", "count"),  # steps in which something was compiled again
     # Of the few batches whose mask was read: all tokens, the real ones, and rows times the longest.

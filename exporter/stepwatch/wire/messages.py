@@ -129,6 +129,8 @@ class Setup(Struct, frozen=True, gc=False):
     can_fuse_optimizer: bool | None = None
     saves_async: bool | None = None
     expandable_segments: bool | None = None
+    total_steps: Count | None = None  # of the whole run, as its framework counts them
+    last_step: Count | None = None  # how many this attempt will have made by then
     hides_flop: Text | None = None  # what runs products where they cannot be counted
     compiler_hides_flop: bool | None = None  # only it does, so a rehearsal sees them
 

@@ -1,4 +1,4 @@
-"""Trains from a loader whose rows have 64 tokens, apart from one batch's. Arguments: that length, and words."""
+"""Trains on rows of 64 tokens, apart from one batch's. Arguments: that length, and words."""
 
 import sys
 

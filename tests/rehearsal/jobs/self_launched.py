@@ -1,4 +1,4 @@
-"""Lightning starts the ranks itself. Arguments: `fabric` or `trainer`, a strategy, and the number of nodes."""
+"""Lightning starts the ranks itself. Arguments: `fabric` or `trainer`, a strategy, and the nodes."""
 
 import sys
 

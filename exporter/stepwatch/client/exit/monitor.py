@@ -14,12 +14,14 @@ import socket
 import time
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 from stepwatch.client.exit.monitor_link import ERROR_BYTES, MAX_NOTE_BYTES, PAGE_BYTES
+from stepwatch.client.exit.vitals import LOOK_SECONDS, Vitals
 from stepwatch.client.integrations.ray.worker import was_ended_on_purpose
 from stepwatch.client.safety.threads import Thread
 from stepwatch.client.sampling.cgroup import OomKills
-from stepwatch.runs import format
+from stepwatch.runs import format, notes
 from stepwatch.runs.exit_status import ExitWatch, bye_for, peer_of
 from stepwatch.wire.limits import ENDED_BY_POOL, ENDED_BY_RAY, GRACE_SECONDS
 from stepwatch.wire.lines import encode
@@ -36,6 +38,7 @@ class _Rank:
         self.note: dict[str, str] = {}  # empty once the rank has no more need of the monitor
         self.files: list[int] = []  # its page, and its connection if it has one
         self.oom_kills = OomKills("")
+        self.vitals = Vitals()
         self.exit: ExitWatch | None = None  # once the channel has closed
 
     def take(self, note: dict[str, str], files: list[int]) -> None:
@@ -54,7 +57,9 @@ class Monitor:
         self._listener, self._own_signal = listener, own_signal
         self._signal, self._grace_ends = "", 0.0
         self._writers: list[Thread] = []
-        self._counted_at = 0.0
+        self._counted_at = self._looked_at = 0.0
+        self._states: dict[str, str] = {}  # by record, as last noted
+        self._noting = Thread(lambda: None)
         listener.setblocking(False)
         self.selector.register(listener, selectors.EVENT_READ, self._accept)
 
@@ -70,6 +75,21 @@ class Monitor:
             self._counted_at = time.monotonic()
             for rank in self.ranks:
                 rank.oom_kills.recent()
+        if time.monotonic() - self._looked_at >= LOOK_SECONDS and self._noting.join(0):
+            self._looked_at = time.monotonic()
+            self._note_vitals()
+
+    def _note_vitals(self) -> None:
+        """For the run's watcher, which may be on another node."""
+        states = {}
+        for rank in self.ranks:
+            if rank.note.get("record") and rank.files and not (rank.exit or rank.note.get("has_finished")):
+                rank.vitals.look(peer_of(rank.channel)[0], rank.files[0])
+                states.update({rank.note["record"]: rank.vitals.state} if rank.vitals.state else {})
+        changes, self._states = {**dict.fromkeys(self._states), **states}, states
+        if changes:
+            self._noting = Thread(partial(_note_states, changes))
+            self._noting.start()
 
     def bye_for(self, status: int | None) -> dict[str, object] | None:
         self._note_signal(self._own_signal())
@@ -110,7 +130,10 @@ class Monitor:
             for file in files:
                 os.set_inheritable(file, False)
             keys = json.loads(note)
-            self._note_signal(keys.pop("signal", None))
+            self._note_signal(name := keys.pop("signal", None))
+            for each in self.ranks if name == "SIGTERM" else ():
+                with contextlib.suppress(OSError):
+                    each.channel.send(b"SIGTERM", socket.MSG_NOSIGNAL)
             rank.take(keys, files)
             return
         self.selector.unregister(rank.channel)
@@ -142,6 +165,9 @@ class Monitor:
                 os.write(connection, lines)
         if rank.note["record"]:
             self.record(rank.note["record"], lines)
+            if not bye:
+                self._states.pop(rank.note["record"], None)
+                Thread(partial(_note_states, {rank.note["record"]: "gone"})).start()
 
     def _bye_of(self, rank: _Rank, status: int | None) -> dict[str, object] | None:
         if was_ended_on_purpose(rank.note["ray_log"]):
@@ -155,6 +181,13 @@ class Monitor:
             if bye == _SIGTERM:
                 return {"signal": ENDED_BY_POOL}
         return bye
+
+
+def _note_states(states: dict[str, str | None]) -> None:
+    for record, state in states.items():
+        with contextlib.suppress(OSError):
+            path = notes.about(Path(record))
+            notes.write(path, {"state": state, "uptime": format.uptime()}) if state else path.unlink()
 
 
 def _line_at(page: int, offset: int, size: int) -> bytes:

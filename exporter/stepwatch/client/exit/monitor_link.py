@@ -6,14 +6,18 @@ import contextlib
 import json
 import os
 import socket
+import struct
 import sys
+import time
 
 from stepwatch.client.integrations.ray import worker as ray_worker
 from stepwatch.client.safety.descriptors import Descriptor
+from stepwatch.client.safety.faults import optional
 from stepwatch.runs.exit_status import peer_of
 
 MONITOR_VARIABLE = "STEPWATCH_MONITOR"  # the name of its abstract socket
 PAGE_BYTES, ERROR_BYTES, MAX_NOTE_BYTES = 4096, 32768, 65536
+PULSE, PULSE_AT = struct.Struct("dd?"), PAGE_BYTES + ERROR_BYTES
 
 
 def listen() -> tuple[socket.socket, str]:
@@ -70,6 +74,19 @@ class MonitorLink:
             with contextlib.suppress(OSError):
                 os.pwrite(page.fileno(), line if 0 < len(line) <= ERROR_BYTES else b"\n", PAGE_BYTES)
 
+    def leave_pulse(self, still_seconds: float, is_saving: bool) -> None:
+        """A sign of life that needs no disk."""
+        if (page := self._page) is not None:
+            with optional():
+                os.pwrite(page.fileno(), PULSE.pack(time.monotonic(), still_seconds, is_saving), PULSE_AT)
+
+    def has_heard_of_sigterm(self) -> bool:
+        """Of one for the job, which a shell or a container's first process may not have passed on."""
+        if self._channel is not None:
+            with contextlib.suppress(OSError):
+                return os.read(self._channel.fileno(), 64) == b"SIGTERM"
+        return False
+
     def attend(self, connection: Descriptor | None) -> None:
         """Call it whenever the connection to the daemon may have changed."""
         is_linked = self._channel is not None and self._channel.is_open
@@ -79,6 +96,7 @@ class MonitorLink:
             if not is_linked:
                 self.close()
                 self._channel, self._page = dial(self._name), Descriptor.of_memory()
+                self.leave_pulse(0.0, is_saving=False)
                 self._note["ray_log"] = ray_worker.log_file()
             self._send(self._note, self._page, connection)
             self._handed_over = connection

@@ -30,11 +30,19 @@ for _last in _arrivals.values():
 
 
 before_dying: list[Callable[[], None]] = []  # when a handler is about to raise its SIGTERM again
+_for_the_job: deque[float] = deque(maxlen=1)  # which this process may never get
+
+
+def note_sigterm_for_the_job() -> None:
+    _for_the_job.append(time.monotonic())
 
 
 def is_in_grace() -> bool:
     """Whether a scheduler may be about to kill this process, however many steps it has made since."""
-    return any(time.monotonic() - at < GRACE_SECONDS for at in _arrivals[signal.SIGTERM].copy())
+    return any(
+        time.monotonic() - at < GRACE_SECONDS
+        for at in (*_arrivals[signal.SIGTERM].copy(), *_for_the_job.copy())
+    )
 
 
 class HandledSignals:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from functools import partial
+from typing import Any
 
 from stepwatch.client.pytorch.description.subject import Subject, is_a
 from stepwatch.client.pytorch.hooks import Hooks
@@ -21,9 +22,14 @@ _SAVING = (
 
 
 def install(hooks: Hooks) -> None:
+    def enter_training(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        state = kwargs.get("state") or args[2]
+        hooks.updates.note_total(stored(state, "max_steps"), stored(state, "global_step"))
+
     wrap = partial(hooks.wrap, "huggingface")
     for target in _SAVING:
         wrap(target, hooks.enter_checkpoint)
+    wrap("transformers.trainer_callback:CallbackHandler.on_train_begin", enter_training)
     wrap("transformers.trainer:Trainer.evaluate", hooks.enter_evaluation)
     wrap("transformers.trainer:Trainer.predict", hooks.enter_evaluation)
     wrap(

@@ -23,9 +23,15 @@ def install(hooks: Hooks) -> None:
         is_building = not hooks.tracker.is_inside_call and _is_symbolic((*args[1:], kwargs))
         return hooks.tracker.unseen() if is_building else None
 
+    def enter_epoch(args: tuple[Any, ...], _: object) -> None:
+        sizes = stored(args[0], "params") or {}
+        if sizes.get("steps") and sizes.get("epochs") and len(args) > 1:
+            hooks.updates.note_total(sizes["steps"] * sizes["epochs"], sizes["steps"] * args[1])
+
     wrap = partial(hooks.wrap, "keras")
     for optimizer in _UPDATES:
         wrap(f"keras.src.optimizers.{optimizer}.apply", enter_update)
+    wrap("keras.src.callbacks.callback_list:CallbackList.on_epoch_begin", enter_epoch)
     # A model is built by calling its layers on symbols, and then on made-up inputs.
     wrap("keras.src.layers.layer:Layer.__call__", enter_layer)
     wrap("keras.src.backend.torch:compute_output_spec", lambda *_: hooks.tracker.unseen())

@@ -18,9 +18,19 @@ def install(hooks: Hooks) -> None:
     def enter_strategy(args: tuple[Any, ...], _: object) -> None:
         hooks.metadata.note_whole_model(args[0].model)
 
+    def enter_epoch(args: tuple[Any, ...], _: object) -> None:
+        trainer = args[0].trainer
+        if not stored(trainer.strategy._lightning_module, "_automatic_optimization"):
+            return  # its count then rises with each optimizer
+        totals, batches = [trainer.max_steps], trainer.fit_loop.max_batches
+        if type(batches) is int and trainer.max_epochs:
+            totals.append(trainer.max_epochs * -(-batches // trainer.accumulate_grad_batches))
+        hooks.updates.note_total(min((each for each in totals if each > 0), default=0), trainer.global_step)
+
     wrap = partial(hooks.wrap, "lightning")
     for package in ("lightning.pytorch", "pytorch_lightning"):
         wrap(f"{package}.trainer.trainer:Trainer.save_checkpoint", hooks.enter_checkpoint)
+        wrap(f"{package}.loops.training_epoch_loop:_TrainingEpochLoop.on_run_start", enter_epoch)
         wrap(f"{package}.loops.evaluation_loop:_EvaluationLoop.run", hooks.enter_evaluation)
         wrap(f"{package}.loops.optimization.automatic:_AutomaticOptimization._training_step", enter_step)
         wrap(f"{package}.strategies.strategy:Strategy.training_step", enter_strategy)

@@ -34,7 +34,7 @@ class Recorder:
         self.path = os.path.join(folder, name)
         world_size = identity["world_size"] if isinstance(identity["world_size"], int) else 1
         self._history = History(world_size)
-        self._write_seconds = min(5.0, world_size / 128)  # many ranks share one file server
+        self._write_seconds = format.write_seconds(world_size)
         self._started_at = time.monotonic()
         self._announced: Mapping[str, object] | None = None
         self._sum, self._sum_began_at, self._steps = StepRecord(), 0.0, 0

@@ -22,6 +22,7 @@ from stepwatch.client.pytorch.patching import Function, guarded, is_tracing, not
 from stepwatch.client.pytorch.products import FORMULAS, Formula, is_inside_function, is_recomputing
 from stepwatch.client.pytorch.reporter import Reporter
 from stepwatch.client.pytorch.stored import has_type, modules_of, plain, stored
+from stepwatch.client.safety.faults import optional
 from stepwatch.client.timing.clock import HOST
 
 _OVERLOADS = ("default", "out", "dtype", "dtype_out")
@@ -99,9 +100,10 @@ class FlopCounter:
             return None
         if not tracker.timeline.has_one_device:
             return self._give_up("several GPUs of one process")
-        try:
+        flop = None
+        with optional():  # a nested tensor has no shape
             flop = formula(args, result)
-        except Exception:  # such as a nested tensor, which has no shape
+        if flop is None:
             return self._give_up("sequences whose lengths only the GPU knows")
         if (node := torch._C._current_autograd_node()) is None:
             self._in_functions += flop * (is_inside_function() and tracker.timeline.phase == "forward")

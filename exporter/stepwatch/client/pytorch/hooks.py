@@ -55,8 +55,10 @@ class Hooks:
         apply_on_import(name, module_name, install)
 
     def enter_checkpoint(self, *_: object) -> Leave | None:
-        is_saving = self.reporter.session and not torch.compiler.is_compiling()
-        return self.tracker.checkpoint() if is_saving else None
+        if self.reporter.session is None or torch.compiler.is_compiling():
+            return None
+        self.reporter.session.monitor.leave_pulse(0.0, is_saving=True)  # it may now hold the GIL for long
+        return self.tracker.checkpoint()
 
     def enter_evaluation(self, *_: object) -> Leave | None:
         return self.tracker.evaluation()

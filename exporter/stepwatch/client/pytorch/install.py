@@ -80,6 +80,7 @@ def watch(reporter: Reporter) -> Hooks:
     apply_on_import("compile", "torch._dynamo.callback", calls.watch_compilations)
     apply_on_import("loader_workers", "torch.utils.data._utils.signal_handling", _watch_workers)
     hooks.wrap("grad_scaler", "torch.amp:GradScaler.step", updates.enter_scaled_update)
+    hooks.wrap("grad_scaler", "torch.amp:GradScaler.scale", updates.losses.enter_scaling)
     loaders = hooks.loaders
     hooks.wrap("loader", f"{_LOADERS}:DataLoader.__iter__", loaders.enter_epoch)
     hooks.wrap("loader", f"{_LOADERS}:_BaseDataLoaderIter.__next__", loaders.enter_fetch, loaders.event_of)

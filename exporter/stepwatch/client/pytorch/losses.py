@@ -1,4 +1,4 @@
-"""Notes the steps whose loss is NaN or infinite."""
+"""Notes each step's loss, and the steps in which it is NaN or infinite."""
 
 from __future__ import annotations
 
@@ -13,16 +13,20 @@ from stepwatch.client.pytorch.patching import dispatch_modes, has_function_modes
 from stepwatch.client.pytorch.stored import stored, unobserved
 from stepwatch.client.record import StepRecord
 from stepwatch.client.safety.faults import optional
-from stepwatch.client.timing.tracker import Event, StepTracker
+from stepwatch.client.timing.tracker import Event, Leave, StepTracker
 
 COPY_EVERY_SECONDS = 0.01  # at most, from a GPU. A step with no copy is taken to be like the one before.
 MAX_LOSSES_A_STEP, SLOTS = 256, 4096
+MOST_LOSS = 1e30  # so that a sum of them stays finite
+_PASSED_OVER = object()
 
 
 class Losses:
     def __init__(self, tracker: StepTracker) -> None:
         self._tracker = tracker
         self._unread: list[Any] = []  # of this step: numbers, and copies that the device has yet to write
+        self._passes = 0  # of this step, some of which may have no copy
+        self._scaled: tuple[int, Any] = 0, None  # what a loss scaler last returned, and the loss before it
         self._copy_due_at = 0.0
         self._slots: Any = None
         self._copies = 0
@@ -41,25 +45,39 @@ class Losses:
         is_plain = loss.is_cpu and loss.numel() == 1 and loss.is_floating_point()
         return ("backward",) if (math.isfinite(loss.item()) if is_plain else loss.is_cuda) else None
 
+    def enter_scaling(self, args: tuple[Any, ...], _: object) -> Leave | None:
+        if len(args) < 2 or not stored(args[0], "_enabled"):
+            return None
+        unscaled = self._reading_of(args[1])
+        return lambda _, scaled: setattr(self, "_scaled", (id(scaled), unscaled))
+
     def note(self, loss: Any) -> None:
+        (scaled, unscaled), self._scaled = self._scaled, (0, None)
+        if (reading := unscaled if id(loss) == scaled else self._reading_of(loss)) is not None:
+            self._passes += 1
+            if reading is not _PASSED_OVER and len(self._unread) < MAX_LOSSES_A_STEP:
+                self._unread.append(reading)
+
+    def _reading_of(self, loss: Any) -> Any:
+        """None for what is no loss."""
         if self._tracker.capture is not None or is_observed():
-            return
+            return None
         with optional("the loss"):
             loss = loss if type(loss) is torch.Tensor else stored(loss, "_local_tensor")
             if type(loss) is not torch.Tensor or loss.numel() != 1 or not loss.is_floating_point():
-                return
+                return None
             if loss.is_cpu:
-                self._unread.append(loss.item())
-            elif loss.is_cuda and (now := time.monotonic()) >= self._copy_due_at:
+                return loss.item()
+            if loss.is_cuda and (now := time.monotonic()) >= self._copy_due_at:
                 self._copy_due_at = now + COPY_EVERY_SECONDS
                 if not is_current_stream_captured():
-                    self._unread.append(relaxed(loss.get_device(), self._copy, loss))
-            del self._unread[:-MAX_LOSSES_A_STEP]
+                    return relaxed(loss.get_device(), self._copy, loss)
+        return _PASSED_OVER
 
     def end_step(self) -> None:
-        losses, self._unread = self._unread, []
+        losses, passes, self._unread, self._passes = self._unread, self._passes, [], 0
         if losses or self.is_finite is False:
-            self._tracker.timeline.buffer.readers.append(lambda record: self._read(losses, record))
+            self._tracker.timeline.buffer.readers.append(lambda record: self._read(losses, passes, record))
 
     def _copy(self, loss: Any) -> Any:
         """Into memory that is pinned once, in the first step, as pinning may wait for the device."""
@@ -69,10 +87,13 @@ class Losses:
         slot = self._slots[self._copies % SLOTS].view(loss.dtype)[0]
         return slot.copy_(loss.detach().view(()), non_blocking=True)
 
-    def _read(self, losses: list[Any], record: StepRecord) -> None:
+    def _read(self, losses: list[Any], passes: int, record: StepRecord) -> None:
         if losses:
             with unobserved():
-                self.is_finite = all(map(math.isfinite, losses))
+                total = sum(map(float, losses)) * passes / len(losses)
+            self.is_finite = math.isfinite(total)
+            if abs(total) < MOST_LOSS:
+                record.add_figures({"loss": total, "loss_steps": 1})
         record.count("not_finite", 0 if self.is_finite else record.steps)
 
 

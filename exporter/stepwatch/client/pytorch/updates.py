@@ -72,6 +72,7 @@ class Updates:
         self._loaders, self._habits = loaders, habits
         self.losses = Losses(self._tracker)
         self._optimizer_calls = 0
+        self._planned: tuple[int, int] | None = None
         self._stepped = metadata.inventory.optimizers.references  # in this trial
         self._tracker.probes.before_step_ends = self._before_step_ends
         self.begin_trial()
@@ -131,6 +132,11 @@ class Updates:
     def note_number(self, number: int) -> None:
         self._steps_before = number - self._counter.steps
 
+    def note_total(self, total: object, done: object) -> None:
+        """A framework's count of steps. It holds from the next, which may be a new trial's first."""
+        if type(total) is int and type(done) is int and 0 <= done < total < 2**53:
+            self._planned = total, done
+
     def _repeat_step(self, optimizer: Any, args: object, kwargs: object) -> bool:
         return self._repeats.enter(("update", id(optimizer))) is not None
 
@@ -171,6 +177,9 @@ class Updates:
         elif self._is_finding_number:
             steps = counter.steps
             self._timeline.buffer.readers.append(lambda record: self._number(record, steps))
+        if self._planned and self._reporter.session:
+            (total, done), self._planned = self._planned, None
+            self._reporter.session.note_setup(total_steps=total, last_step=counter.steps - 1 + total - done)
         if metadata.needs_optimizer:
             metadata.describe_optimizer(optimizer)
         if counter.steps >= metadata.next_survey:

@@ -50,8 +50,8 @@ def instruction_of(thread: int | None) -> object:
 
 
 def handled_error(thread: int | None) -> BaseException | None:
-    """The one in whose `except`, `finally` or `__exit__` that thread is."""
-    found = _of_all_threads(sys._current_exceptions).get(thread or 0)
+    """The one in whose `except`, `finally` or `__exit__` that thread is. Python 3.9 does not tell."""
+    found = _of_all_threads(getattr(sys, "_current_exceptions", dict)).get(thread or 0)
     error: BaseException | None = found[1] if isinstance(found, tuple) else found  # before Python 3.12
     return error
 

@@ -72,7 +72,7 @@ def _read_model(document: Node, given: dict[str, Node]) -> Architecture | None:
         if isinstance(error, NotCachedError) or error.file != document.file:
             raise
         raise named.error(
-            f"{shown(named.parse(text))} was not found; give --model a hub name or the path of its config.json"
+            f"{shown(named.parse(text))} was not found; give --model a hub name or its config.json"
         ) from None
 
 

@@ -25,6 +25,7 @@ def _line(number: int, attempt: Attempt) -> str:
         redone = f" ({attempt.redone_steps:,} redone)" if attempt.redone_steps else ""
         facts.append(f"steps {attempt.first_step:,} to {attempt.last_step:,}{redone}")
     end = failures.of_cause(attempt.cause, attempt.outcome) if attempt.cause else _ENDS[attempt.outcome]
+    end = failures.of_order(attempt.ended_for) if attempt.ended_for else end
     then = f" The next began {words.age(gap)} later." if (gap := attempt.gap_seconds or 0) >= 1 else ""
     return f"Attempt {number}, {', '.join(facts)}. {end.rstrip('.')}.{then}"
 

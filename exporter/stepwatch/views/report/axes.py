@@ -79,19 +79,22 @@ class TimeAxis:
 class ValueAxis:
     top: float
     show: Callable[[float], str]
+    bottom: float = 0.0
 
     @classmethod
-    def up_to(cls, highest: float, show: Callable[[float], str]) -> "ValueAxis":
-        """From zero, in round steps."""
-        return cls(PARTS * _rounded_up(highest / PARTS, (1, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10)), show)
+    def up_to(cls, height: float, show: Callable[[float], str], bottom: float = 0.0) -> "ValueAxis":
+        """In round steps."""
+        step = _rounded_up(height / PARTS, (1, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10))
+        return cls(bottom + PARTS * step, show, bottom)
 
     def y(self, value: float) -> float:
-        return round(HEIGHT * (1 - _clamped(value / self.top)), 1)
+        return round(HEIGHT * (1 - _clamped((value - self.bottom) / (self.top - self.bottom or 1))), 1)
 
     @property
     def labels(self) -> list[str]:
         """From the top."""
-        return [*(self.show(self.top * part / PARTS) for part in range(PARTS, 0, -1)), "0"]
+        values = (self.bottom + (self.top - self.bottom) * part / PARTS for part in range(PARTS, -1, -1))
+        return [self.show(value) if value else "0" for value in values]
 
 
 def _rounded_up(value: float, leading: tuple[float, ...]) -> float:

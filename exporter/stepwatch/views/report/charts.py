@@ -74,6 +74,20 @@ def step_chart(history: History, axis: TimeAxis) -> Chart | None:
     )
 
 
+def loss_chart(history: History, axis: TimeAxis) -> Chart | None:
+    if not (losses := _known(history.loss)):
+        return None
+    lowest = min(0.0, *losses)
+    scale = ValueAxis.up_to(max(losses) - lowest, words.number, lowest)
+    first, last = words.number(losses[0]), words.number(losses[-1])
+    return Chart(
+        [Shape("loss", "line actual", _line(history.loss, axis.edges(history), scale))],
+        scale.labels,
+        f"The loss went from {first} to {last}.",
+        _table({"loss": history.loss}, history, axis, mean_over_steps, words.number),
+    )
+
+
 def memory_chart(history: History, job: Job, axis: TimeAxis) -> Chart | None:
     every = {
         "between steps": ("area forward", history.allocated_bytes),

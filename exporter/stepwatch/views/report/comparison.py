@@ -7,9 +7,10 @@ from msgspec import Struct
 
 from stepwatch.parsing.errors import printable
 from stepwatch.status.document import Job
-from stepwatch.status.report import Report, Run
+from stepwatch.status.report import History, Report, Run
 from stepwatch.views import jobs, words
 from stepwatch.views.report.columns import aligned
+from stepwatch.views.report.verdict import Throughput, in_words, throughput_of
 
 
 class Change(Struct, frozen=True):
@@ -32,6 +33,7 @@ class FindingChange(Struct, frozen=True):
 class JobComparison(Struct, frozen=True, kw_only=True):
     job: str
     other_job: str
+    throughput: Throughput | None
     figures: dict[str, Change]
     phase_seconds: dict[str, Change]
     lost_shares: dict[str, Change]
@@ -93,12 +95,17 @@ def _job(report: Report, job: Job, other: Report, old: Job) -> JobComparison:
     return JobComparison(
         job=job.name,
         other_job=old.name,
+        throughput=throughput_of(old, job, (_history(other, old), _history(report, job))),
         figures={key: change for key, change in figures.items() if change != Change(None, None)},
         phase_seconds=_changes(jobs.mean_phases(old), jobs.mean_phases(job)),
         lost_shares=_changes(_lost_shares(old), _lost_shares(job)),
         findings={cause: FindingChange(had.get(cause, []), has.get(cause, [])) for cause in {**has, **had}},
         keys={key: change for key, change in keys.items() if change.before != change.after},
     )
+
+
+def _history(report: Report, job: Job) -> History | None:
+    return next((each for each in report.history if each.job == job.name), None)
 
 
 def _ranks_by_cause(report: Report, job: Job) -> dict[str, list[int]]:
@@ -119,6 +126,11 @@ def _lost_shares(job: Job) -> dict[str, float]:
 def _changes(before: dict[str, float], after: dict[str, float]) -> dict[str, Change]:
     """A name that one run lacks is unknown there: its trainer may not have measured it."""
     return {name: Change(before.get(name), after.get(name)) for name in {**after, **before}}
+
+
+def verdicts(comparison: Comparison) -> list[str]:
+    is_named = len(comparison.jobs) > 1
+    return [f"{job.job}: " * is_named + in_words(job.throughput) for job in comparison.jobs]
 
 
 def title(comparison: Comparison) -> str:
@@ -197,7 +209,7 @@ def _key(value: object) -> str:
 
 
 def as_text(comparison: Comparison) -> str:
-    lines = [title(comparison), *notes(comparison)]
+    lines = [*verdicts(comparison), title(comparison), *notes(comparison)]
     for job in comparison.jobs:
         rows: list[tuple[str, ...]] = [(job_title(job), *HEADINGS[1:])]
         for name, section in sections(job).items():

@@ -129,6 +129,7 @@ def _figures(job: Job) -> Iterator[str]:
     rows = {
         "device": jobs.devices(job),
         "steps": jobs.steps_line(job),
+        "progress": jobs.progress_line(job),
         "speed": words.known(
             ("{} a step", words.duration(scores.step_seconds)),
             ("{} tokens/s", words.number(scores.tokens_per_second)),

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import glob
 import os
 from typing import Any
 
@@ -11,6 +10,7 @@ import torch
 
 from stepwatch.client.pytorch.clock import CudaClock
 from stepwatch.client.pytorch.stored import plain, weights_of
+from stepwatch.client.safety.faults import optional
 from stepwatch.client.timing.timeline import Timeline
 from stepwatch.wire.limits import MAX_OTHER_GPUS
 
@@ -31,7 +31,8 @@ def _why_cpu() -> str:
     if torch.cuda.is_initialized() or _count_if_started():
         return "unused"
     is_given = any(os.environ.get(name, "").lower() not in _NO_GRANT for name in _GRANTS)
-    if not is_given and not any(os.access(card, os.W_OK) for card in glob.glob("/dev/nvidia[0-9]*")):
+    cards = (f"/dev/{name}" for name in os.listdir("/dev") if name.removeprefix("nvidia").isdigit())
+    if not is_given and not any(os.access(card, os.W_OK) for card in cards):
         return "absent"
     return "unreachable" if torch.backends.cuda.is_built() else "cpu_build"
 
@@ -39,11 +40,10 @@ def _why_cpu() -> str:
 def _count_if_started() -> int:
     """Autograd has had the driver count its GPUs. A driver that nobody has started refuses to answer."""
     count = ctypes.c_int()
-    try:
+    with optional():  # it may not be loaded
         failed = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD).cuDeviceGetCount(ctypes.byref(count))
-    except (OSError, AttributeError):
-        return 0
-    return 0 if failed else count.value
+        return 0 if failed else count.value
+    return 0
 
 
 def other_gpus(timeline: Timeline) -> dict[str, object]:

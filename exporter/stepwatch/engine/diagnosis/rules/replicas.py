@@ -80,7 +80,7 @@ def _replica(facts: RankFacts) -> int | None:
     if is_split and facts.expectation.spec.model_parallel == 1:
         return None
     if place:
-        return place.data
+        return None if place.pipeline else place.data  # a later stage is fed activations, and no data
     times = _reductions(facts)
     is_averaged = round(times) in (1, facts.expectation.spec.gradient_accumulation)
     is_alone = rank.setup.exchanges is False
