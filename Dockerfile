@@ -1,4 +1,5 @@
-# Any glibc image with Python 3.10 or newer and its venv module. NVIDIA's library does not load on musl.
+# Any glibc image with Python 3.10 or newer and its venv module, libstdc++6, sh, ldd and timeout.
+# NVIDIA's library does not load on musl.
 ARG BASE_IMAGE=python:3.12-slim
 
 FROM ${BASE_IMAGE} AS build
@@ -13,7 +14,7 @@ RUN python3 -m venv /opt/stepwatch \
 
 FROM ${BASE_IMAGE}
 COPY --from=build /opt/stepwatch /opt/stepwatch
-RUN install -d -o 65532 -g 65532 /run/stepwatch
+RUN /opt/stepwatch/bin/python -c 'import grpc, numpy' && install -d -o 65532 -g 65532 /run/stepwatch
 # NVIDIA's container runtime reads these, and adds every GPU and the NVML library, without CUDA.
 ENV NVIDIA_VISIBLE_DEVICES=all \
     NVIDIA_DRIVER_CAPABILITIES=utility \

@@ -17,7 +17,7 @@ SLOW_FOLDERS := cuda faults frameworks harm helm pytorch ray rehearsal slurm sta
 # Tests start hundreds of processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-quick test-versions gpu-wheels test-gpu bench fuzz accuracy speed-fit speed-accuracy families diagnosis lint docs dashboards rules
+.PHONY: demo test test-quick test-versions gpu-wheels test-gpu test-kubelet bench fuzz accuracy speed-fit speed-accuracy families diagnosis lint docs dashboards rules
 
 demo: $(VENV)/.runtime
 	$(BIN)/stepwatch demo $(ARGS)
@@ -50,6 +50,10 @@ test-gpu:
 .PHONY: gpu-venv
 gpu-venv:
 	tests/gpu/install-offline '$(GPU_WHEELS)' $(GPU_VENV) '$(GPU_PYTHON)' '$(PYTHON)'
+
+test-kubelet: $(VENV)/.dev
+	.ci/install-programs
+	$(BIN)/pytest tests/kubelet $(ARGS)
 
 bench: $(VENV)/.frameworks
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -16,6 +16,7 @@ BENCHMARKS = (
     "soak",
     "memory_bound",
     "cluster",
+    "one_job",
     "containers",
     "step_overhead",
     "fsdp_overhead",
@@ -28,7 +29,7 @@ BENCHMARKS = (
 
 
 @click.command()
-@click.argument("names", nargs=-1, type=click.Choice(BENCHMARKS))
+@click.argument("names", nargs=-1, type=click.Choice([*BENCHMARKS, "large_cluster"]))
 def main(names: tuple[str, ...]) -> None:
     """Prints each ratio, and exits with 1 if any misses its target."""
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")

@@ -8,6 +8,7 @@ import statistics
 import time
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.cluster import history
@@ -24,18 +25,20 @@ TURNS = 3
 FLAGS = ("--web.enable-remote-write-receiver", "--web.enable-admin-api")
 
 
-def measure(folder: Path) -> Iterator[Comparison]:
+def measure(folder: Path, small_jobs: int = 0) -> Iterator[Comparison]:
     started_at = int(time.time()) - HISTORY_SECONDS
-    with serving(started_at) as nodes, Prometheus(folder, flags=FLAGS) as prometheus:
+    with serving(started_at, small_jobs) as nodes, Prometheus(folder, flags=FLAGS) as prometheus:
         history.fill(prometheus, nodes, started_at)
         prometheus.configure([node.port for node in nodes], history.RULE_FILES, f"{SCRAPE_SECONDS}s")
         prometheus.process.send_signal(signal.SIGHUP)
         wait_for(lambda: prometheus.query(f"sum(up) == {len(nodes)}"), 120)
-        yield from _time_rules(prometheus)
+        gpus = GPUS + small_jobs * GPUS_A_NODE
+        timed = list(_time_rules(prometheus))
         _check_verdict(prometheus, nodes[STRAGGLER // GPUS_A_NODE])
         for dashboard in ("fleet", "job"):
-            yield from _time_dashboard(prometheus, dashboard)
-        _print_size(prometheus)
+            timed += _time_dashboard(prometheus, dashboard)
+        _print_size(prometheus, gpus)
+    return (replace(each, peer=each.peer * gpus / GPUS) for each in timed)  # a second for each 1,024 GPUs
 
 
 def _within_a_second(subject: str, seconds: list[float]) -> Comparison:
@@ -81,7 +84,7 @@ def _check_verdict(prometheus: Prometheus, slow_node: Copy) -> None:
 def _time_dashboard(prometheus: Prometheus, name: str) -> Iterator[Comparison]:
     """The three slowest queries, and any other that misses."""
     seconds: dict[tuple[str, str], list[float]] = defaultdict(list)
-    (job,) = prometheus.api("label/training_job/values")
+    (job,) = (each for each in prometheus.api("label/training_job/values") if not each.startswith("small-"))
     for _ in range(TURNS):
         for query in queries(name, int(time.time()), scrape_interval=SCRAPE_SECONDS, training_job=job):
             seconds[query.title, query.key].append(_time_query(prometheus, query))
@@ -106,10 +109,10 @@ def _time_query(prometheus: Prometheus, query: Query) -> float:
     return seconds
 
 
-def _print_size(prometheus: Prometheus) -> None:
+def _print_size(prometheus: Prometheus, gpus: int) -> None:
     series = _own_metric(prometheus, "prometheus_tsdb_head_series")
     peak = resident_mib(prometheus.process.pid, peak=True)
-    print(f"  {series:,.0f} series, {series / GPUS:.1f} a GPU; peak memory {peak:,.0f} MiB")
+    print(f"  {series:,.0f} series, {series / gpus:.1f} a GPU; peak memory {peak:,.0f} MiB")
     # A snapshot writes what is in memory as a block, index included.
     name = json.load(fetch(f"{prometheus.url}/api/v1/admin/tsdb/snapshot", b""))["data"]["name"]
     blocks = prometheus.folder / "tsdb/snapshots" / name

@@ -20,13 +20,14 @@ NODES, GPUS_A_NODE = 128, 8
 GPUS = NODES * GPUS_A_NODE
 STRAGGLER, LATE_SECONDS = 613, 0.8
 STEPS_BETWEEN_SAVES = 120
+SCRAPES_A_SMALL_JOB = 60
 
 
 class Original:
     """A daemon's state, moved on as far as scrapes ask. Its ranks are 0 to 7."""
 
-    def __init__(self, late: dict[int, float] | None = None) -> None:
-        self._node, self._late = FsdpNode(range(GPUS_A_NODE), GPUS), late
+    def __init__(self, late: dict[int, float] | None = None, world_size: int = GPUS) -> None:
+        self._node, self._late = FsdpNode(range(GPUS_A_NODE), world_size), late
         self._scrapes: list[str] = []
         self._lock = threading.Lock()
 
@@ -70,22 +71,28 @@ class Copy:
     def instance(self) -> str:
         return f"127.0.0.1:{self.port}"
 
-    def relabel(self, text: str) -> str:
-        for own in range(GPUS_A_NODE):
+    def relabel(self, text: str, scrape: int) -> str:
+        """A node past the large job's has a new job of its own every 15 minutes."""
+        if is_small := self.number > NODES:
+            text = text.replace(
+                'training_job="', f'training_job="small-{self.number}-{scrape // SCRAPES_A_SMALL_JOB}-'
+            )
+        for own in range(0 if is_small else GPUS_A_NODE):
             text = text.replace(f'rank="{own}"', f'rank="{self.number * GPUS_A_NODE + own}"')
         text = text.replace("GPU-11111111", f"GPU-{self.number:08d}")
         return text.replace(f'"{JOB}-0"', f'"{JOB}-{self.number}"')
 
 
 @contextlib.contextmanager
-def serving(started_at: float) -> Iterator[list[Copy]]:
+def serving(started_at: float, small_jobs: int) -> Iterator[list[Copy]]:
     """A port on loopback for each node. Scrape 0 is that of Unix time `started_at`."""
     copies: dict[int, Copy] = {}
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self) -> None:
             copy = copies[self.server.server_port]
-            body = copy.relabel(copy.original.scrape(int(time.time() - started_at) // SCRAPE_SECONDS))
+            scrape = int(time.time() - started_at) // SCRAPE_SECONDS
+            body = copy.relabel(copy.original.scrape(scrape), scrape)
             self.send_response(200)
             self.send_header("Content-Type", "text/plain; version=0.0.4")
             self.end_headers()
@@ -94,7 +101,7 @@ def serving(started_at: float) -> Iterator[list[Copy]]:
         def log_message(self, *_: object) -> None:
             pass
 
-    originals = [Original()] * NODES + [Spare()]
+    originals = [Original()] * NODES + [Spare()] + [Original(world_size=GPUS_A_NODE)] * small_jobs
     slow_node, slow_rank = divmod(STRAGGLER, GPUS_A_NODE)
     originals[slow_node] = Original({slow_rank: LATE_SECONDS})
     with contextlib.ExitStack() as stack:

@@ -34,7 +34,7 @@ def _write_scrapes(prometheus: Prometheus, nodes: list[Copy], times: dict[int, i
     encoded = {original: _samples_by_series(original, times) for original in {n.original for n in nodes}}
     for node in nodes:
         samples, target = encoded[node.original], {"job": "stepwatch", "instance": node.instance}
-        names = node.relabel("\n".join(samples)).splitlines()
+        names = node.relabel("\n".join(samples), min(times)).splitlines()
         labels = (remote_write.labels({**_labels_in(name), **target}) for name in names)
         remote_write.write(prometheus, map(bytes.__add__, labels, samples.values()))
 

@@ -8,11 +8,13 @@ spec:
   template:
     metadata:
       labels: {stepwatch/watch: "true"} # on the pod, not on the Job
+      annotations: {stepwatch/record: /runs} # optional: keeps the run in /runs/llama-dpo
     spec:
       restartPolicy: Never
       securityContext:
         runAsNonRoot: true
         runAsUser: 1000
+        fsGroup: 1000
         seccompProfile: {type: RuntimeDefault}
       tolerations:
         - {key: nvidia.com/gpu, operator: Exists}
@@ -25,3 +27,7 @@ spec:
             capabilities: {drop: [ALL]}
           resources:
             limits: {nvidia.com/gpu: 1, cpu: 8, memory: 64Gi}
+          volumeMounts:
+            - {name: runs, mountPath: /runs}
+      volumes:
+        - {name: runs, persistentVolumeClaim: {claimName: runs}}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 
 from stepwatch.client.automatic import instrument
@@ -14,8 +15,7 @@ __all__ = ["Watch", "__version__", "connect", "instrument", "show_report"]
 
 def show_report(run: str | os.PathLike[str] | None = None, *, against: str | None = None) -> object:
     """For a notebook's cell. By default the run is this process's own, or else the newest."""
-    from stepwatch.report.notebook import Shown
-
     if Session.latest is not None:
         Session.latest.catch_up()
-    return Shown.of(None if run is None else os.fspath(run), against)
+    notebook = importlib.import_module("stepwatch.report.notebook")  # which a copied client lacks
+    return notebook.Shown.of(None if run is None else os.fspath(run), against)

@@ -8,7 +8,8 @@ from grafana_foundation_sdk.models.prometheus import QueryEditorMode
 from .layout import DATA_SOURCE
 
 # No format of Grafana's quotes every name. This one fails only on a backslash, in any version.
-JOB = "training_job=${training_job:doublequote}"
+# No format of Grafana's escapes both a backslash and a quote, so this is a raw string.
+JOB = "training_job=~`${training_job:regex}`"
 NODE = "instance=${instance:doublequote}"
 RANK = "training_job, rank, instance"
 HOLDER = "holder_namespace, holder_pod, holder_container, slurm_job, user, account"

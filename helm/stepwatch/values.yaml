@@ -7,6 +7,7 @@ image:
 imagePullSecrets: []
 
 # The daemon's config file (docs/configuration.md), less `listen` and `token_file`. A change restarts nothing.
+# Any pod can reach the port, so `show_stacks` is false unless basicAuth, tls.clientSecret or networkPolicy guards it.
 config: {}
 # Files to put beside it, such as a model's config.json: a name, and its text or an object to write as JSON.
 files: {}
@@ -21,14 +22,15 @@ trainerService:
   enabled: false
   port: 10174
   existingSecret: "" # with the key `token`; generated if empty
+  namespaces: [] # each gets a Secret with a token that is good for its own jobs only
 
 # An admission policy that adds the client to new pods with the label set to "true" (docs/kubernetes.md).
 injection:
   enabled: false
   label: stepwatch/watch
   namespaceSelector: {} # every namespace
-  tokenSecret: stepwatch-token # the copy of trainerService's token in the pod's namespace
-  readImagePath: true # keeps a PYTHONPATH that the trainer's image sets, by running that image's /bin/sh
+  tokenSecret: stepwatch-token # the Secret with that namespace's token
+  readImagePath: true # keeps a PYTHONPATH that the trainer's image sets, by starting that image once more
   workloadLabels: # the first that a pod has names its workload
     - stepwatch/workload
     - training.kubeflow.org/job-name
@@ -38,6 +40,10 @@ injection:
     - ray.io/cluster
     - batch.kubernetes.io/job-name
     - job-name
+
+# Asks the API server how a pod ended, so that a deletion pages nobody. It adds a ClusterRole to get a pod's status.
+podStatus:
+  enabled: true
 
 # Says which pod holds each GPU. Adds a container with uid 0, as the kubelet answers no one else.
 podResources:

@@ -17,17 +17,17 @@ hang:
     $labels.training_job $labels.rank $labels.instance | query }}
     {{- with .Labels.phase }} in {{ . }}{{ end }} for {{ .Value | humanizeDuration }}{{ end }}
   description: >-
-    The other ranks wait for it. Run stepwatch status on its node for the line where it stands.
+    The other ranks wait for it. The status has the line where it stands.
 stall:
   description: >-
-    The job has just stopped. Run stepwatch status on that node for the line where the rank stands.
+    The job has just stopped. The status has the line where the rank stands.
 not_learning:
   description: >-
     The job runs, but its loss is NaN or infinite, its updates are skipped, or its learning rate is 0.
     Stop it, and resume from an earlier checkpoint.
 no_gpu:
   description: >-
-    The job has a GPU, but trains on the CPU. stepwatch status says why.
+    The job has a GPU, but trains on the CPU. The status says why.
 wrong_gpu:
   description: >-
     Ranks share a GPU, or hold memory on each other's. Call torch.cuda.set_device(LOCAL_RANK) first.
@@ -39,7 +39,7 @@ duplicate_data:
     Ranks train on the same batches. Shard the data by rank.
 recompiling:
   description: >-
-    torch.compile keeps compiling. stepwatch status gives the guard that fails.
+    torch.compile keeps compiling. The status gives the guard that fails.
 redundant_sync:
   description: >-
     Gradients are reduced for each micro-batch. Put forward and backward under no_sync() for all but the last.
@@ -69,7 +69,7 @@ straggler:
     {{- range printf "rank:stepwatch_straggler_seconds:excess{training_job=%q,rank=%q}"
     $labels.training_job $labels.rank | query }}, {{ .Value | humanizeDuration }} a step{{ end }}
   description: >-
-    Run stepwatch status on its node, and see which of its phases is longer than its peers'.
+    See which of its phases is longer than its peers'.
 stage_imbalance:
   description: >-
     One pipeline stage has more work than the others. Move layers off it.
@@ -91,7 +91,7 @@ communication_bound:
     gradients a step or shard over fewer nodes.
 host_bound:
   description: >-
-    The GPU is idle inside compute. `stepwatch status` says whether a sync or slow launches cause it, and where.
+    The GPU is idle inside compute. The status says whether a sync or slow launches cause it, and where.
 optimizer_bound:
   description: >-
     The optimizer takes much of each step. Turn off CPU offload if the job fits without it, or use a fused
@@ -105,7 +105,7 @@ gc_pauses:
     on every rank.
 untracked_time:
   description: >-
-    Much of each step is the script's own code, outside the model. stepwatch status names the function.
+    Much of each step is the script's own code, outside the model. The status names the function.
 slowdown:
   description: >-
     Steps take longer than they did. Find the phase that grew, and what changed at that time.

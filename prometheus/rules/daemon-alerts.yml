@@ -88,6 +88,18 @@ groups:
           runbook: docs/runbook.md#stepwatchnodeunhealthy
           runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchnodeunhealthy'
 
+      - alert: StepwatchPcieDegraded
+        expr: count without (gpu) (stepwatch_gpu_pcie_link_degraded)
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.instance }} has a degraded PCIe link on {{ $value }} of its GPUs
+          description: >-
+            Copies to and from that GPU are slower. stepwatch status there names it.
+          runbook: docs/runbook.md#stepwatchpciedegraded
+          runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchpciedegraded'
+
       - alert: StepwatchReloadFailed
         expr: count by (job) (stepwatch_config_last_reload_successful == 0)
         for: 5m

@@ -16,7 +16,7 @@ groups:
             hang in job {{ $labels.training_job }}: every rank in view has stood still for {{ $value |
             humanizeDuration }}, and none can be blamed
           description: >-
-            Run stepwatch report, which compares the ranks of all nodes. Then look for a node that no longer reports.
+            This compares the ranks of all nodes, and names any that no longer answers. Run: stepwatch status --prometheus {{ $externalURL }} --job '{{ reReplaceAll "'" "'\\''" $labels.training_job }}'
           runbook: docs/runbook.md#stepwatchjobstalled
           runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchjobstalled'
 
@@ -32,6 +32,7 @@ groups:
             ({{ $r.Labels.instance }}){{ else if eq $i 4 }} and more{{ end }}{{ end }}
           description: >-
             An allocation failed. Run stepwatch plan with the job's settings to see what would fit.
+            Run: stepwatch status --prometheus {{ $externalURL }} --job '{{ reReplaceAll "'" "'\\''" $labels.training_job }}'
           runbook: docs/runbook.md#stepwatchoutofmemory
           runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchoutofmemory'
 
@@ -43,6 +44,7 @@ groups:
           description: >-
             The rank's GPU reports a hardware fault, for which the node has its own alert. Restart the job from a
             checkpoint on other nodes.
+            Run: stepwatch status --prometheus {{ $externalURL }} --job '{{ reReplaceAll "'" "'\\''" $labels.training_job }}'
           runbook: docs/runbook.md#stepwatchgpufault
           runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchgpufault'
 
@@ -54,6 +56,7 @@ groups:
           summary: *ranks
           description: >-
             A process ended without finishing, and has not come back. Find the first failure in the launcher's log.
+            Run: stepwatch status --prometheus {{ $externalURL }} --job '{{ reReplaceAll "'" "'\\''" $labels.training_job }}'
           runbook: docs/runbook.md#stepwatchranklost
           runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchranklost'
 
@@ -77,7 +80,8 @@ groups:
             $labels.training_job $labels.rank $labels.instance | query }} {{- with .Labels.phase }} in {{ . }}{{ end }}
             for {{ .Value | humanizeDuration }}{{ end }}
           description: >-
-            The other ranks wait for it. Run stepwatch status on its node for the line where it stands.
+            The other ranks wait for it. The status has the line where it stands.
+            Run: stepwatch status --prometheus {{ $externalURL }} --job '{{ reReplaceAll "'" "'\\''" $labels.training_job }}'
           runbook: docs/runbook.md#stepwatchhang
           runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchhang'
 
@@ -87,7 +91,8 @@ groups:
         annotations:
           summary: *ranks
           description: >-
-            The job has just stopped. Run stepwatch status on that node for the line where the rank stands.
+            The job has just stopped. The status has the line where the rank stands.
+            Run: stepwatch status --prometheus {{ $externalURL }} --job '{{ reReplaceAll "'" "'\\''" $labels.training_job }}'
           runbook: docs/runbook.md#stepwatchstall
           runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchstall'
 
@@ -99,7 +104,8 @@ groups:
         annotations:
           summary: *ranks
           description: >-
-            The job has a GPU, but trains on the CPU. stepwatch status says why.
+            The job has a GPU, but trains on the CPU. The status says why.
+            Run: stepwatch status --prometheus {{ $externalURL }} --job '{{ reReplaceAll "'" "'\\''" $labels.training_job }}'
           runbook: docs/runbook.md#stepwatchnogpu
           runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchnogpu'
 
@@ -113,6 +119,7 @@ groups:
           description: >-
             The job runs, but its loss is NaN or infinite, its updates are skipped, or its learning rate is 0. Stop it,
             and resume from an earlier checkpoint.
+            Run: stepwatch status --prometheus {{ $externalURL }} --job '{{ reReplaceAll "'" "'\\''" $labels.training_job }}'
           runbook: docs/runbook.md#stepwatchnotlearning
           runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchnotlearning'
 
@@ -125,6 +132,7 @@ groups:
           summary: *ranks
           description: >-
             The ranks exchange no gradients, so each trains its own model. Stop the job, and check its use of DDP.
+            Run: stepwatch status --prometheus {{ $externalURL }} --job '{{ reReplaceAll "'" "'\\''" $labels.training_job }}'
           runbook: docs/runbook.md#stepwatchranksdiverge
           runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchranksdiverge'
 
@@ -137,6 +145,7 @@ groups:
           summary: *ranks
           description: >-
             Ranks train on the same batches. Shard the data by rank.
+            Run: stepwatch status --prometheus {{ $externalURL }} --job '{{ reReplaceAll "'" "'\\''" $labels.training_job }}'
           runbook: docs/runbook.md#stepwatchduplicatedata
           runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchduplicatedata'
 
@@ -149,6 +158,7 @@ groups:
           summary: *ranks
           description: >-
             Ranks share a GPU, or hold memory on each other's. Call torch.cuda.set_device(LOCAL_RANK) first.
+            Run: stepwatch status --prometheus {{ $externalURL }} --job '{{ reReplaceAll "'" "'\\''" $labels.training_job }}'
           runbook: docs/runbook.md#stepwatchwronggpu
           runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchwronggpu'
 
@@ -164,6 +174,7 @@ groups:
             "min(stepwatch_host_memory_time_left_seconds{training_job=%q})" $labels.training_job | query }} and runs out
             in {{ .Value | humanizeDuration }}{{ end }}. Save a checkpoint, then look for what the script or its loader
             keeps.
+            Run: stepwatch status --prometheus {{ $externalURL }} --job '{{ reReplaceAll "'" "'\\''" $labels.training_job }}'
           runbook: docs/runbook.md#stepwatchhostmemory
           runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchhostmemory'
 
@@ -178,6 +189,7 @@ groups:
             Tensor memory keeps growing {{- range printf "min(stepwatch_memory_time_left_seconds{training_job=%q})"
             $labels.training_job | query }} and runs out in {{ .Value | humanizeDuration }}{{ end }}. Save a checkpoint,
             then look for tensors that are kept from step to step.
+            Run: stepwatch status --prometheus {{ $externalURL }} --job '{{ reReplaceAll "'" "'\\''" $labels.training_job }}'
           runbook: docs/runbook.md#stepwatchmemoryleak
           runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchmemoryleak'
 
@@ -190,6 +202,7 @@ groups:
           summary: *ranks
           description: >-
             The GPU's memory is nearly full. Lower the micro-batch size, or turn on activation checkpointing.
+            Run: stepwatch status --prometheus {{ $externalURL }} --job '{{ reReplaceAll "'" "'\\''" $labels.training_job }}'
           runbook: docs/runbook.md#stepwatchoomrisk
           runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchoomrisk'
 
@@ -203,6 +216,7 @@ groups:
           description: >-
             Ranks wait for a core, or their cgroup throttles them. Check the CPU limit, the binding and what else runs
             on the node.
+            Run: stepwatch status --prometheus {{ $externalURL }} --job '{{ reReplaceAll "'" "'\\''" $labels.training_job }}'
           runbook: docs/runbook.md#stepwatchcpustarved
           runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchcpustarved'
 
@@ -226,7 +240,8 @@ groups:
             $labels.instance }}) {{- range printf "rank:stepwatch_straggler_seconds:excess{training_job=%q,rank=%q}"
             $labels.training_job $labels.rank | query }}, {{ .Value | humanizeDuration }} a step{{ end }}
           description: >-
-            Run stepwatch status on its node, and see which of its phases is longer than its peers'.
+            See which of its phases is longer than its peers'.
+            Run: stepwatch status --prometheus {{ $externalURL }} --job '{{ reReplaceAll "'" "'\\''" $labels.training_job }}'
           runbook: docs/runbook.md#stepwatchstraggler
           runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchstraggler'
 
@@ -239,6 +254,7 @@ groups:
           summary: *ranks
           description: >-
             One pipeline stage has more work than the others. Move layers off it.
+            Run: stepwatch status --prometheus {{ $externalURL }} --job '{{ reReplaceAll "'" "'\\''" $labels.training_job }}'
           runbook: docs/runbook.md#stepwatchstageimbalance
           runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchstageimbalance'
 
@@ -251,9 +267,12 @@ groups:
           summary: *ranks
           description: >-
             A different rank is slowest in each step. Group or pack sequences by length.
+            Run: stepwatch status --prometheus {{ $externalURL }} --job '{{ reReplaceAll "'" "'\\''" $labels.training_job }}'
           runbook: docs/runbook.md#stepwatchunevenwork
           runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchunevenwork'
 
+  - name: stepwatch-job-alerts-2 # Mimir takes 20 rules in a group
+    rules:
       - alert: StepwatchPipelineBubble
         expr: training_job_cause:stepwatch_finding:alerting{cause="pipeline_bubble"}
         for: 5m
@@ -263,6 +282,7 @@ groups:
           summary: *ranks
           description: >-
             The pipeline's stages wait for each other. Use more micro-batches a step, or fewer stages.
+            Run: stepwatch status --prometheus {{ $externalURL }} --job '{{ reReplaceAll "'" "'\\''" $labels.training_job }}'
           runbook: docs/runbook.md#stepwatchpipelinebubble
           runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchpipelinebubble'
 
@@ -275,6 +295,7 @@ groups:
           summary: *ranks
           description: >-
             The GPU's clocks are lowered and the job is slower for it. Check its cooling and its power limit.
+            Run: stepwatch status --prometheus {{ $externalURL }} --job '{{ reReplaceAll "'" "'\\''" $labels.training_job }}'
           runbook: docs/runbook.md#stepwatchthrottled
           runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchthrottled'
 
@@ -287,6 +308,7 @@ groups:
           summary: *ranks
           description: >-
             Steps wait for data. Give the loader more workers, or move the data to faster storage.
+            Run: stepwatch status --prometheus {{ $externalURL }} --job '{{ reReplaceAll "'" "'\\''" $labels.training_job }}'
           runbook: docs/runbook.md#stepwatchinputbound
           runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchinputbound'
 
@@ -298,7 +320,8 @@ groups:
         annotations:
           summary: *ranks
           description: >-
-            torch.compile keeps compiling. stepwatch status gives the guard that fails.
+            torch.compile keeps compiling. The status gives the guard that fails.
+            Run: stepwatch status --prometheus {{ $externalURL }} --job '{{ reReplaceAll "'" "'\\''" $labels.training_job }}'
           runbook: docs/runbook.md#stepwatchrecompiling
           runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchrecompiling'
 
@@ -311,6 +334,7 @@ groups:
           summary: *ranks
           description: >-
             Gradients are reduced for each micro-batch. Put forward and backward under no_sync() for all but the last.
+            Run: stepwatch status --prometheus {{ $externalURL }} --job '{{ reReplaceAll "'" "'\\''" $labels.training_job }}'
           runbook: docs/runbook.md#stepwatchredundantsync
           runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchredundantsync'
 
@@ -324,6 +348,7 @@ groups:
           description: >-
             Every rank waits for collectives, and none is late. Check the bus bandwidth, then accumulate more gradients
             a step or shard over fewer nodes.
+            Run: stepwatch status --prometheus {{ $externalURL }} --job '{{ reReplaceAll "'" "'\\''" $labels.training_job }}'
           runbook: docs/runbook.md#stepwatchcommunicationbound
           runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchcommunicationbound'
 
@@ -337,6 +362,7 @@ groups:
           description: >-
             The optimizer takes much of each step. Turn off CPU offload if the job fits without it, or use a fused
             optimizer.
+            Run: stepwatch status --prometheus {{ $externalURL }} --job '{{ reReplaceAll "'" "'\\''" $labels.training_job }}'
           runbook: docs/runbook.md#stepwatchoptimizerbound
           runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchoptimizerbound'
 
@@ -348,7 +374,8 @@ groups:
         annotations:
           summary: *ranks
           description: >-
-            The GPU is idle inside compute. `stepwatch status` says whether a sync or slow launches cause it, and where.
+            The GPU is idle inside compute. The status says whether a sync or slow launches cause it, and where.
+            Run: stepwatch status --prometheus {{ $externalURL }} --job '{{ reReplaceAll "'" "'\\''" $labels.training_job }}'
           runbook: docs/runbook.md#stepwatchhostbound
           runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchhostbound'
 
@@ -361,6 +388,7 @@ groups:
           summary: *ranks
           description: >-
             Saving takes much of the job's time. Save less often, or asynchronously.
+            Run: stepwatch status --prometheus {{ $externalURL }} --job '{{ reReplaceAll "'" "'\\''" $labels.training_job }}'
           runbook: docs/runbook.md#stepwatchcheckpointbound
           runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchcheckpointbound'
 
@@ -374,6 +402,7 @@ groups:
           description: >-
             Python's garbage collector stops the steps. Call gc.freeze() after set-up, or collect at the same step on
             every rank.
+            Run: stepwatch status --prometheus {{ $externalURL }} --job '{{ reReplaceAll "'" "'\\''" $labels.training_job }}'
           runbook: docs/runbook.md#stepwatchgcpauses
           runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchgcpauses'
 
@@ -385,7 +414,8 @@ groups:
         annotations:
           summary: *ranks
           description: >-
-            Much of each step is the script's own code, outside the model. stepwatch status names the function.
+            Much of each step is the script's own code, outside the model. The status names the function.
+            Run: stepwatch status --prometheus {{ $externalURL }} --job '{{ reReplaceAll "'" "'\\''" $labels.training_job }}'
           runbook: docs/runbook.md#stepwatchuntrackedtime
           runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchuntrackedtime'
 
@@ -398,6 +428,7 @@ groups:
           summary: *ranks
           description: >-
             Steps take longer than they did. Find the phase that grew, and what changed at that time.
+            Run: stepwatch status --prometheus {{ $externalURL }} --job '{{ reReplaceAll "'" "'\\''" $labels.training_job }}'
           runbook: docs/runbook.md#stepwatchslowdown
           runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchslowdown'
 
@@ -409,7 +440,8 @@ groups:
         annotations:
           summary: *ranks
           description: >-
-            Run stepwatch status on that node for the evidence, and what to try next.
+            The status has the evidence, and what to try next.
+            Run: stepwatch status --prometheus {{ $externalURL }} --job '{{ reReplaceAll "'" "'\\''" $labels.training_job }}'
           runbook: docs/runbook.md#stepwatchbelowexpected
           runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchbelowexpected'
 
@@ -422,6 +454,7 @@ groups:
           summary: *ranks
           description: >-
             The allocator holds memory that it cannot use. Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.
+            Run: stepwatch status --prometheus {{ $externalURL }} --job '{{ reReplaceAll "'" "'\\''" $labels.training_job }}'
           runbook: docs/runbook.md#stepwatchfragmentation
           runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchfragmentation'
 
@@ -435,5 +468,6 @@ groups:
           description: >-
             The job uses more memory than its settings explain. Compare them with the assumptions that stepwatch plan
             prints.
+            Run: stepwatch status --prometheus {{ $externalURL }} --job '{{ reReplaceAll "'" "'\\''" $labels.training_job }}'
           runbook: docs/runbook.md#stepwatchmemoryoverprediction
           runbook_url: '{{ $externalURL }}/user/runbook.md#stepwatchmemoryoverprediction'

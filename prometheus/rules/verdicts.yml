@@ -1,6 +1,7 @@
 # Written by `make rules` from prometheus/generator/verdicts.yml.j2. Change that, and not this.
 # Verdicts on jobs that span nodes; docs/prometheus.md explains them. No rule compares two nodes' clocks.
-# Each rule reads those above it, so they must stay in one group and in this order.
+# Each rule reads those above it, so keep the order. Mimir takes 20 rules in a group, so there are three, and a
+# later one may see an earlier one's figures an interval late.
 groups:
   - name: stepwatch-verdicts
     rules:
@@ -192,6 +193,8 @@ groups:
             or on (training_job) stepwatch_finding{cause="straggler"}
           )
 
+  - name: stepwatch-verdicts-on-waits
+    rules:
       # Uneven stages
 
       - record: training_job:stepwatch_step_seconds:median
@@ -408,6 +411,8 @@ groups:
             )
           )
 
+  - name: stepwatch-findings
+    rules:
       # Routine ends
 
       # A signal has ended part of the job, so the rest may stand still until its own signal comes.
@@ -449,12 +454,26 @@ groups:
           or rank:stepwatch_rank_up:running
             * on (training_job) group_left (cause) training_job_cause:stepwatch_waiting:verdict{cause="communication_bound"}
 
+      # A lost rank that runs on another node has moved there only if that is one job: a scheduler has named it, or
+      # it spans nodes. Otherwise two scripts merely have one name.
+      - record: training_job_instance:stepwatch_job:may_move
+        expr: |
+          group by (training_job, instance) (
+            stepwatch_job_info{slurm_job!=""} or stepwatch_job_info{job_namespace!=""}
+            or stepwatch_world_size > on (training_job, instance) group_left ()
+              count by (training_job, instance) (stepwatch_rank_up)
+          )
+
       # A node that sees only its own ranks grow slower cannot know that a verdict above says why.
       - record: rank_cause:stepwatch_finding:merged
         expr: |
           group by (training_job, rank, instance, cause) (
             stepwatch_finding{cause!~"hang|straggler|rank_lost|slowdown|untracked_time"}
-            or stepwatch_finding{cause="rank_lost"} unless on (training_job, rank) rank:stepwatch_rank_up:running
+            or stepwatch_finding{cause="rank_lost"}
+              unless (
+                stepwatch_finding{cause="rank_lost"} and on (training_job, rank) rank:stepwatch_rank_up:running
+                and on (training_job, instance) training_job_instance:stepwatch_job:may_move
+              )
               unless on (training_job, rank, instance) rank:stepwatch_followed_a_signal:verdict
             or stepwatch_finding{cause="slowdown"} unless on (training_job, rank, instance)
               rank_cause:stepwatch_slow:verdict{cause!~"pipeline_bubble|communication_bound"}

@@ -1,6 +1,6 @@
 # Alerts on the daemons themselves.
 rule_files: [../rules/verdicts.yml, ../rules/daemon-alerts.yml]
-group_eval_order: [stepwatch-verdicts, stepwatch-daemon-alerts]
+group_eval_order: [stepwatch-verdicts, stepwatch-verdicts-on-waits, stepwatch-findings, stepwatch-daemon-alerts]
 tests:
   - name: a daemon is down, and other targets are not ours
     interval: 1m
@@ -238,3 +238,19 @@ tests:
               runbook: docs/runbook.md#stepwatchjobnameshared
               runbook_url: /user/runbook.md#stepwatchjobnameshared
       - {alertname: StepwatchJobNameShared, eval_time: 11m}
+
+  - name: a degraded PCIe link
+    interval: 1m
+    input_series:
+      - {series: 'stepwatch_gpu_pcie_link_degraded{instance="a",gpu="GPU-1"}', values: '1x20'}
+    alert_rule_test:
+      - {alertname: StepwatchPcieDegraded, eval_time: 9m}
+      - alertname: StepwatchPcieDegraded
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations:
+              summary: a has a degraded PCIe link on 1 of its GPUs
+              description: Copies to and from that GPU are slower. stepwatch status there names it.
+              runbook: docs/runbook.md#stepwatchpciedegraded
+              runbook_url: /user/runbook.md#stepwatchpciedegraded

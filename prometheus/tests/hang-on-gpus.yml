@@ -1,6 +1,6 @@
 # The hung rank across nodes, where hosts run ahead of their GPUs. Rank 0 is on node a, rank 1 on b, and so on.
 rule_files: [../rules/verdicts.yml]
-group_eval_order: [stepwatch-verdicts]
+group_eval_order: [stepwatch-verdicts, stepwatch-verdicts-on-waits, stepwatch-findings]
 tests:
   - name: the GPU that is behind is named, though its host has issued more
     interval: 1m

@@ -1,6 +1,6 @@
 # The hung rank across nodes. Rank 0 is on node a, rank 1 on b, and so on.
 rule_files: [../rules/verdicts.yml]
-group_eval_order: [stepwatch-verdicts]
+group_eval_order: [stepwatch-verdicts, stepwatch-verdicts-on-waits, stepwatch-findings]
 tests:
   - name: the rank that did not reach the collective is named, once
     interval: 1m

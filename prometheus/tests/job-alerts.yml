@@ -1,6 +1,7 @@
 # Alerts on findings.
 rule_files: [../rules/verdicts.yml, ../rules/job-alerts.yml]
-group_eval_order: [stepwatch-verdicts, stepwatch-job-alerts]
+group_eval_order: [stepwatch-verdicts, stepwatch-verdicts-on-waits, stepwatch-findings, stepwatch-job-alerts,
+  stepwatch-job-alerts-2]
 tests:
   - name: each warning fires after 5 minutes, and ends 5 minutes after its finding
     interval: 1m
@@ -164,6 +165,7 @@ tests:
                 input_bound in job a "b" on 6 of its ranks: rank 0 (a), rank 1 (b), rank 2 (c), rank 3 (d) and more
               description: >-
                 Steps wait for data. Give the loader more workers, or move the data to faster storage.
+                Run: stepwatch status --prometheus  --job 'a "b"'
               runbook: docs/runbook.md#stepwatchinputbound
               runbook_url: /user/runbook.md#stepwatchinputbound
 
@@ -184,6 +186,7 @@ tests:
               description: >-
                 The job runs, but its loss is NaN or infinite, its updates are skipped, or its learning rate is 0.
                 Stop it, and resume from an earlier checkpoint.
+                Run: stepwatch status --prometheus  --job 'j'
               runbook: docs/runbook.md#stepwatchnotlearning
               runbook_url: /user/runbook.md#stepwatchnotlearning
 
@@ -205,6 +208,7 @@ tests:
               description: >-
                 Host memory or /dev/shm keeps filling and runs out in 10m 0s. Save a checkpoint, then look for what the
                 script or its loader keeps.
+                Run: stepwatch status --prometheus  --job 'j'
               runbook: docs/runbook.md#stepwatchhostmemory
               runbook_url: /user/runbook.md#stepwatchhostmemory
 
@@ -225,6 +229,7 @@ tests:
               description: >-
                 Ranks wait for a core, or their cgroup throttles them. Check the CPU limit, the binding and what else
                 runs on the node.
+                Run: stepwatch status --prometheus  --job 'j'
               runbook: docs/runbook.md#stepwatchcpustarved
               runbook_url: /user/runbook.md#stepwatchcpustarved
 
@@ -244,6 +249,7 @@ tests:
               description: >-
                 Tensor memory keeps growing and runs out in 1h 30m 0s. Save a checkpoint, then look for tensors that
                 are kept from step to step.
+                Run: stepwatch status --prometheus  --job 'j'
               runbook: docs/runbook.md#stepwatchmemoryleak
               runbook_url: /user/runbook.md#stepwatchmemoryleak
 
@@ -277,7 +283,8 @@ tests:
               summary: >-
                 straggler in job j: the others wait for rank 1 (b), 500ms a step
               description: >-
-                Run stepwatch status on its node, and see which of its phases is longer than its peers'.
+                See which of its phases is longer than its peers'.
+                Run: stepwatch status --prometheus  --job 'j'
               runbook: docs/runbook.md#stepwatchstraggler
               runbook_url: /user/runbook.md#stepwatchstraggler
 
@@ -320,7 +327,8 @@ tests:
               summary: >-
                 hang in job j: rank 1 (b) has stopped in data for 6m 50s
               description: >-
-                The other ranks wait for it. Run stepwatch status on its node for the line where it stands.
+                The other ranks wait for it. The status has the line where it stands.
+                Run: stepwatch status --prometheus  --job 'j'
               runbook: docs/runbook.md#stepwatchhang
               runbook_url: /user/runbook.md#stepwatchhang
 
@@ -342,7 +350,8 @@ tests:
               summary: >-
                 hang in job j: every rank in view has stood still for 6m 40s, and none can be blamed
               description: >-
-                Run stepwatch report, which compares the ranks of all nodes. Then look for a node that no longer reports.
+                This compares the ranks of all nodes, and names any that no longer answers.
+                Run: stepwatch status --prometheus  --job 'j'
               runbook: docs/runbook.md#stepwatchjobstalled
               runbook_url: /user/runbook.md#stepwatchjobstalled
 

@@ -1,6 +1,6 @@
 # Which ranks count, and which jobs are judged across nodes.
 rule_files: [../rules/verdicts.yml]
-group_eval_order: [stepwatch-verdicts]
+group_eval_order: [stepwatch-verdicts, stepwatch-verdicts-on-waits, stepwatch-findings]
 tests:
   - name: a job with every rank running on two nodes is judged
     interval: 1m
@@ -139,3 +139,23 @@ tests:
         eval_time: 1m
         exp_samples:
           - {labels: '{training_job="j",cause="input_bound"}', value: 2}
+
+  - name: a lost rank has moved only if the job on the other node is the same one
+    interval: 15s
+    input_series:
+      - {series: 'stepwatch_rank_up{training_job="namesake",rank="0",instance="a"}', values: '0x20'}
+      - {series: 'stepwatch_finding{training_job="namesake",rank="0",instance="a",cause="rank_lost"}', values: '1x20'}
+      - {series: 'stepwatch_world_size{training_job="namesake",instance="a"}', values: '1x20'}
+      - {series: 'stepwatch_rank_up{training_job="namesake",rank="0",instance="b"}', values: '1x20'}
+      - {series: 'stepwatch_rank_up{training_job="requeued",rank="0",instance="a"}', values: '0x20'}
+      - {series: 'stepwatch_finding{training_job="requeued",rank="0",instance="a",cause="rank_lost"}', values: '1x20'}
+      - {series: 'stepwatch_job_info{training_job="requeued",instance="a",slurm_job="7"}', values: '1x20'}
+      - {series: 'stepwatch_rank_up{training_job="requeued",rank="0",instance="b"}', values: '1x20'}
+    promql_expr_test:
+      - expr: group by (training_job) (training_job_cause:stepwatch_finding:alerting)
+        eval_time: 4m
+        exp_samples: [{labels: '{training_job="namesake"}', value: 1}]
+      - expr: group by (training_job) (training_job_instance:stepwatch_job:may_move)
+        eval_time: 4m
+        exp_samples: [{labels: '{training_job="requeued"}', value: 1}]
+      - {expr: 'training_job_instance:stepwatch_job:may_move{training_job="namesake"}', eval_time: 4m}

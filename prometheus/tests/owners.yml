@@ -1,6 +1,7 @@
 # What routes a job's alerts, and one alert for one fault.
 rule_files: [../rules/verdicts.yml, ../rules/job-alerts.yml]
-group_eval_order: [stepwatch-verdicts, stepwatch-job-alerts]
+group_eval_order: [stepwatch-verdicts, stepwatch-verdicts-on-waits, stepwatch-findings, stepwatch-job-alerts,
+  stepwatch-job-alerts-2]
 tests:
   - name: alerts carry their owner, and not the namespace of the daemon
     interval: 1m

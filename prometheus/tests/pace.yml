@@ -1,6 +1,6 @@
 # The straggler and communication_bound across nodes. Rank 0 is on node a, rank 1 on b, and so on.
 rule_files: [../rules/verdicts.yml]
-group_eval_order: [stepwatch-verdicts]
+group_eval_order: [stepwatch-verdicts, stepwatch-verdicts-on-waits, stepwatch-findings]
 tests:
   - name: the rank that the other waits for is the straggler, once, and the waiting is not communication_bound
     interval: 1m

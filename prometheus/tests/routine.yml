@@ -1,6 +1,7 @@
 # Cancelling, eviction and suspension page nobody. The faults that look like them do.
 rule_files: [../rules/verdicts.yml, ../rules/job-alerts.yml]
-group_eval_order: [stepwatch-verdicts, stepwatch-job-alerts]
+group_eval_order: [stepwatch-verdicts, stepwatch-verdicts-on-waits, stepwatch-findings, stepwatch-job-alerts,
+  stepwatch-job-alerts-2]
 tests:
   - name: a rank that loses a terminated peer raises nothing, also once that peer is gone from view
     interval: 1m

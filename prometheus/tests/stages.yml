@@ -1,7 +1,7 @@
 # Thresholds, stages, and ranks that are late now and then. Rank 0 is on node a, and rank 1 on b.
 # tests/system/test_across_nodes.py plays whole jobs through the same rules.
 rule_files: [../rules/verdicts.yml]
-group_eval_order: [stepwatch-verdicts]
+group_eval_order: [stepwatch-verdicts, stepwatch-verdicts-on-waits, stepwatch-findings]
 tests:
   - name: a heavy stage is no straggler, and its pipeline's wait is no bubble
     interval: 1m

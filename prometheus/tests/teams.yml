@@ -1,6 +1,6 @@
 # Every figure here can be worked out by hand.
 rule_files: [../rules/verdicts.yml, ../rules/teams.yml]
-group_eval_order: [stepwatch-verdicts, stepwatch-teams]
+group_eval_order: [stepwatch-verdicts, stepwatch-verdicts-on-waits, stepwatch-findings, stepwatch-teams]
 tests:
   - name: an account trains on one GPU for an hour; a user's allocation and a pod never start a process
     interval: 1m

@@ -123,7 +123,7 @@ def test_the_schedulers_word_makes_a_loss_a_termination(job):
         link.close()
     assert job.wait(5).found == job.on_every_rank("rank_lost")
     for rank in job.node.engine.lost_ranks():
-        job.node.engine.note_ended_by_scheduler(rank)
+        job.node.engine.amend_ending(rank, None, by_scheduler=True)
     assert (outcome(job.wait(5)), job.found) == (("terminated", ("signal", None)), set())
 
 

@@ -15,7 +15,7 @@ from tests.support.daemon import DaemonProcess, hello, lines, step
 from tests.support.nvml import StandIn
 from tests.support.programs import ROOT
 
-LLAMA = "lab/llama (v2.1+) \"a|b\" 'c' `d` #2 & 50%"
+LLAMA = "lab/llama (v2.1+) \"a|b\" 'c' d\\e #2 & 50%"
 STEP_SECONDS, TOKENS, PEAK_BYTES = 0.2, 200, 30e9
 GIB = 2**30
 CONFIG = {

@@ -75,3 +75,4 @@ podLabels: {team: ml}
 podAnnotations: {example.com/owner: ml}
 extraVolumes: [{name: cache, emptyDir: {}}]
 extraVolumeMounts: [{name: cache, mountPath: /cache}]
+podStatus: {enabled: true}

@@ -32,6 +32,8 @@ def files_of(volume, objects):
         is_skipped = volume["secret"].get("optional") and f"Secret/{name}" not in objects
         sources = [] if is_skipped else [{"secret": {"name": name}}]
     files = {}
+    if any("serviceAccountToken" in source for source in sources):  # these pods have no API server
+        return {}
     for source in sources:
         if "configMap" in source:
             data = objects[f"ConfigMap/{source['configMap']['name']}"]["data"]

@@ -50,8 +50,9 @@ def pod_of(*containers, labels=WATCH, annotations=None, **spec):
 def pod_of_job(name, **labels):
     """As the Job's controller makes it."""
     job = example(name)
-    labels |= job["spec"]["template"].get("metadata", {}).get("labels", {})
-    return pod_of(labels=labels | {"job-name": job["metadata"]["name"]}, **pod_spec(job))
+    own = job["spec"]["template"].get("metadata", {})
+    labels |= own.get("labels", {}) | {"job-name": job["metadata"]["name"]}
+    return pod_of(labels=labels, annotations=own.get("annotations"), **pod_spec(job))
 
 
 def admit(cluster, namespace, pod):
@@ -122,6 +123,8 @@ def test_an_unchanged_job_reports_from_a_restricted_namespace_with_a_quota(
     stored = cluster.get("rationed", "pod", "pod-1")
     assert cluster.get("rationed", "quota", "q")["status"]["used"] == hard
     assert stored["status"]["qosClass"] == "Guaranteed"
+    assert {each["resources"]["requests"]["cpu"] for each in stored["spec"]["initContainers"]} == {"7999m"}
+    assert values_in(stored)["STEPWATCH_RECORD"] == "/runs/llama-dpo"
     assert stored["spec"]["containers"][0]["command"] == written["spec"]["containers"][0]["command"]
     assert stored["spec"]["imagePullSecrets"] == VALUES["imagePullSecrets"]
     service = cluster.get("stepwatch", "service", "stepwatch")["spec"]["ports"][0]
@@ -189,7 +192,7 @@ def test_a_copy_that_fails_leaves_the_job_its_path_and_its_sitecustomize(cluster
     (folder / "site").mkdir()
     (folder / "site/sitecustomize.py").write_text("print('customized')")
     pod = Pod(folder, admit(cluster, "open", pod_of()), {})
-    output = run(pod, {"PYTHONPATH": f"{folder}/site"}, own_image={"PATH": str(folder)})
+    output = run(pod, {"PYTHONPATH": f"{folder}/site"}, own_image={"PATH": os.defpath})
     customized, shown = output.splitlines()
     assert (customized, json.loads(shown)[1:]) == ("customized", [[f"{folder}/site"], None])
 
@@ -270,9 +273,11 @@ def test_with_only_the_socket_a_namespace_that_forbids_it_is_left_alone(cluster)
     values = {"injection": {"enabled": True, "label": "other/watch", "readImagePath": False}}
     install(cluster, "other", values, pod_of(labels=label))
     written = pod_of(labels=label, **pod_spec(example("labelled")))
-    assert not watched(admit(cluster, "team", written))
+    assert not watched(alone := admit(cluster, "team", written))
+    assert "not labelled privileged" in alone["metadata"]["annotations"]["stepwatch/not-watched"]
     cluster.add_namespace("unlabelled", "privileged")
     cluster.kubectl("label", "namespace", "unlabelled", "pod-security.kubernetes.io/enforce-")
-    stored = wait_for(lambda: watched(pod := admit(cluster, "unlabelled", written)) and pod)
+    wait_for(lambda: not watched(admit(cluster, "unlabelled", written)))  # its cluster may enforce `baseline`
+    stored = admit(cluster, "open", written)
     assert [container["name"] for container in stored["spec"]["initContainers"]] == ["stepwatch-client"]
     assert values_in(stored)["STEPWATCH_ADDRESS"].startswith("unix:")

@@ -133,7 +133,8 @@ def test_an_empty_list_of_peers_lets_nobody_in():
         "spec"
     ]
     assert spec["policyTypes"] == ["Ingress", "Egress"]
-    assert not {"ingress", "egress"} & spec.keys()
+    assert "ingress" not in spec
+    assert spec["egress"] == [{"ports": [{"port": 443}, {"port": 6443}]}]  # the API server
 
 
 @pytest.mark.parametrize("option", ["prometheusRule", "dashboards"])

@@ -137,9 +137,9 @@ def test_the_report_and_a_daemon_agree_on(name, user, daemon):
     ],
 )
 def test_with_nobody_outside_a_status_that_python_hides_is_unknown(source, outcome, state, user):
-    command = [*CONTAINER, STEPWATCH, "run", "--", *user.script(f"train()\n{source}")]
-    summary = subprocess.run(command, env=user.env, cwd=user.folder, capture_output=True, text=True).stderr
-    report = user.report()
+    command = [*CONTAINER, STEPWATCH, "run", "--quiet", "--", *user.script(f"train()\n{source}")]
+    subprocess.run(command, env=user.env, cwd=user.folder)
+    summary, report = user.stepwatch("report").stdout, user.report()
     assert (report["run"]["outcome"], only_rank(report)["state"]) == (outcome, state)
     assert ("exit status is not known" in summary) == (outcome == "unknown")
 

@@ -38,11 +38,16 @@ def test_the_flags_choose_the_folder_and_the_summary(user):
     )
 
 
-def test_another_kind_of_command_is_told_at_the_start_how_to_get_the_report(user):
+def test_a_shell_command_gets_the_summary_too(user):
     errors = user.stepwatch("run", "--", "sh", "-c", f"{' '.join(user.script('train()'))}; true").stderr
     [run] = user.listed()
-    assert errors.splitlines()[0].endswith(f"stepwatch report {run['id']}")
-    assert run["outcome"] == "completed"
+    assert (errors.count("stepwatch summary: train completed"), run["outcome"]) == (1, "completed")
+
+
+def test_with_no_home_folder_there_is_still_a_summary(user):
+    homeless = {"HOME": "/proc/none", "STEPWATCH_RUNS": "", "XDG_STATE_HOME": "", "TMPDIR": str(user.folder)}
+    errors = user.stepwatch("run", "--", *user.script("train()"), **homeless).stderr
+    assert f"stepwatch report {user.folder}/stepwatch-runs-" in errors.partition("train completed")[2]
 
 
 def test_a_python_that_trains_nothing_leaves_no_run(user):

@@ -77,6 +77,8 @@ class Cluster:
             shutil.copytree(ROOT / part, folder / part)
         shutil.copytree(HERE / "jobs", folder / "scripts")
         (folder / "slurm.conf").write_text((HERE / "slurm.conf").read_text().format(folder=folder))
+        plugin = (ROOT / "examples/slurm/job_submit.lua").read_text()
+        (folder / "job_submit.lua").write_text(plugin.replace("/opt/stepwatch/client", f"{folder}/exporter"))
         (folder / "gres.conf").write_text("Name=gpu File=/run/gpu[0-7]\n")
         (folder / "hosts").write_text("127.0.0.1 localhost n1 n2\n")
         people = {"root": 0, **USERS}.items()

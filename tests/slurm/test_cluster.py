@@ -53,7 +53,7 @@ def trouble(alerts, job):
     return {name for name, _, severity in alerts.about(job) if severity == "critical" or "Stall" in name}
 
 
-def test_the_prolog_watches_an_unchanged_job_on_two_nodes(cluster):
+def test_the_plugin_watches_an_unchanged_job_on_two_nodes(cluster):
     require_module("torch")
     (own := cluster.folder / "own modules").mkdir()
     (own / "job_settings.py").write_text("WIDTH = 4")
@@ -75,14 +75,15 @@ def test_the_prolog_watches_an_unchanged_job_on_two_nodes(cluster):
     cluster.wait_for_ranks(job, lambda rank: rank["state"] == "terminated")
 
 
-@pytest.mark.parametrize(
-    "env",
-    [{"STEPWATCH_DISABLE": "1", "PYTHONPATH": "/own"}, {"PYTHONPATH": "/own:" * 2000}],
-    ids=["off", "long"],
-)
-def test_a_job_that_the_prolog_leaves_alone_starts_with_its_own_path(cluster, env):
-    code = "import os; print(os.environ['PYTHONPATH'])"
-    assert cluster.run("srun", SYSTEM_PYTHON, "-c", code, user="user1", **env) == env["PYTHONPATH"]
+@pytest.mark.parametrize("env", [{"STEPWATCH_DISABLE": "1"}, {}], ids=["off", "cannot see our files"])
+def test_a_job_that_is_not_watched_starts_with_its_own_path(cluster, env):
+    """The second is as in a container."""
+    hidden = f"unshare --mount sh -c 'mount -t tmpfs none {cluster.folder}/exporter && exec \"$@\"' -"
+    code = "import sys; print(sys.path[1:3])"
+    line = f'srun --nodes=1 --ntasks=1 {hidden * (not env)} {SYSTEM_PYTHON} -c "{code}"'
+    job = cluster.submit(line, PYTHONPATH="/own", **env)
+    wait_for(lambda: cluster.state(job) == "COMPLETED", 60, cluster.logs)
+    assert ("'/own'" in cluster.output(job), "injected" in cluster.output(job)) == (True, not env)
 
 
 def test_two_users_jobs_of_one_name_stay_apart_and_an_alert_reaches_only_its_owner(cluster, alerts):

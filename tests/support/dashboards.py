@@ -81,6 +81,8 @@ def _fill_in(expression, values):
     """The doublequote format escapes quotes and nothing else. A variable with no format needs no escapes."""
 
     def fill(found):
+        if found[3]:
+            return re.sub(r"[\\^$*+?.()|[\]{}/]", r"\\\g<0>", values[found[3]])
         return '"' + values[found[1]].replace('"', '\\"') + '"' if found[1] else str(values[found[2]])
 
-    return re.sub(r"\$(?:\{(\w+):doublequote\}|(?!\d)(\w*))", fill, expression)
+    return re.sub(r"\$(?:\{(\w+):doublequote\}|(?![\d{])(\w*)|\{(\w+):regex\})", fill, expression)

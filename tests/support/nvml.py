@@ -36,6 +36,7 @@ GPU_VALUES = (
     *("nvlinks", "nvlink_transmit_mib", "nvlink_receive_mib", "minor_number", "process_count"),
     *("nvlink_generation", "nvlink_crc", "nvlink_replay", "nvlink_recovery"),  # errors on each link
     *("engine_percent", "encoder_percent", "decoder_percent", "pcie_replays"),
+    *("pcie_lanes", "pcie_most_lanes", "pcie_generation"),
     *("gpm", "mig", "unified_memory"),
     *("lost", "hang", "crash"),  # switches
     *("error", "fail_once"),  # NVML error codes
@@ -76,6 +77,7 @@ class StandIn:
         for gpu in range(LIMITS["MAX_GPUS"]):
             self.set(gpu, **RECORDED["values"], name=RECORDED["name"], uuid=self.uuid(gpu))
             self.set(gpu, gpm=True, minor_number=gpu, nvlink_generation=4)
+            self.set(gpu, pcie_lanes=16, pcie_most_lanes=16, pcie_generation=5)
         self._build(without, driver)
         search = filter(None, [str(self.folder), os.environ.get("LD_LIBRARY_PATH")])
         self.env = {"LD_LIBRARY_PATH": os.pathsep.join(search)}

@@ -76,3 +76,8 @@ def test_the_rules_read_only_series_that_exist():
     exported = set(re.findall(r"`(stepwatch_\w+)`", (ROOT / "docs/metrics.md").read_text()))
     read = set(re.findall(r"[\w:]*stepwatch_[\w:]+", str(RULES).replace("\\n", " ")))
     assert {re.sub(r"_(sum|count)$", "", name) for name in read - RECORDS} - exported == set()
+
+
+def test_the_rules_are_within_mimirs_default_limits():
+    groups = read_all((FOLDER / "rules").glob("*.yml"), "groups")
+    assert (len(groups) <= 70, max(len(group["rules"]) for group in groups) <= 20) == (True, True)

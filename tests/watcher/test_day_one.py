@@ -47,7 +47,7 @@ os.environ["KERAS_BACKEND"] = "torch"
 import keras
 model = keras.Sequential([keras.layers.Dense(4)])
 model.compile("sgd", "mse")
-pausing = keras.callbacks.LambdaCallback(on_train_batch_begin=lambda *_: forward(abs, torch.ones(1)))
+pausing = keras.callbacks.LambdaCallback(on_train_batch_begin=lambda batch, logs: forward(abs, torch.ones(1)))
 model.fit(torch.ones(80, 4), torch.ones(80, 4), batch_size=2, epochs=10, verbose=0, callbacks=[pausing])
 """,
 }

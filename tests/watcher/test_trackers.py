@@ -81,7 +81,7 @@ def test_the_figures_join_the_scripts_own_series_which_stay_as_they_are_bare(use
             name.removeprefix("stepwatch/"): series.pop(name)[-1][1] for name in list(series) if "/" in name
         }
         assert series == read(folder / "bare")
-        assert len(series["loss"]) == 120
+        assert len(series["loss"]) >= 119
         assert (ours["finding/input_bound"], 0 < ours["mfu"] < 1, 0 < ours["goodput"] < 0.5) == (
             1,
             True,

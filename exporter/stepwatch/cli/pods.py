@@ -35,7 +35,9 @@ def command(socket: Path, output: Path, interval: float) -> None:
     try:
         from stepwatch.holders.kubelet import KubeletError, list_allocations
     except ImportError as error:
-        raise click.ClickException(f"{error}; install stepwatch with its `kubernetes` extra") from None
+        is_missing = isinstance(error, ModuleNotFoundError)
+        advice = "install stepwatch with its `kubernetes` extra" if is_missing else "gRPC needs libstdc++6"
+        raise click.ClickException(f"{error}; {advice}") from None
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: sys.exit())

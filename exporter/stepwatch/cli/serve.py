@@ -37,6 +37,13 @@ from stepwatch.wire.address import parse_address
     "--pods.file", "pods_file", type=Path, metavar="FILE", help="The file that `stepwatch pods` writes."
 )
 @click.option(
+    "--kubernetes.credentials",
+    "kubernetes_credentials",
+    type=Path,
+    metavar="DIR",
+    help="A service account's token and ca.crt, with which to ask how a pod ended.",
+)
+@click.option(
     "--late-driver.file",
     "late_driver_file",
     type=Path,

@@ -164,7 +164,12 @@ def _slurm_keys() -> dict[str, str | None]:
     if not (job := _first_of("SLURM_JOB_ID")):
         return {}
     user = _first_of("SLURM_JOB_USER", "USER")
-    return {"slurm_job": job, "user": user, "account": _first_of("SLURM_JOB_ACCOUNT")}
+    return {
+        "slurm_job": job,
+        "slurm_step": _first_of("SLURM_STEP_ID"),
+        "user": user,
+        "account": _first_of("SLURM_JOB_ACCOUNT"),
+    }
 
 
 def _is_in_a_step(rank: int) -> bool:

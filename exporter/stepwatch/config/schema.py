@@ -2,6 +2,7 @@
 
 # ruff: noqa: RUF009  (key, scalar and section return dataclass fields)
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
@@ -11,6 +12,7 @@ from stepwatch.jobspec.job_keys import JOB_KEYS
 from stepwatch.jobspec.jobs import JobConfig, read_addresses, read_jobs
 from stepwatch.jobspec.recipes.recognise import refuse_other_files
 from stepwatch.parsing.document import Node
+from stepwatch.parsing.errors import ConfigError
 from stepwatch.parsing.files import read_yaml
 from stepwatch.parsing.values import boolean, seconds, share
 from stepwatch.wire.address import Address
@@ -99,3 +101,10 @@ def limits_of(config: Config) -> dict[str, object]:
     """What a run's record keeps of its config, so that its report judges as its watcher did."""
     times = ("window_seconds", "stall_after_seconds", "hang_after_seconds")
     return {**{name: getattr(config, name) for name in times}, "thresholds": asdict(config.thresholds)}
+
+
+def config_with(limits: object) -> Config:
+    """From what `limits_of` gave. A newer stepwatch's may not be understood, and then the defaults hold."""
+    with contextlib.suppress(ConfigError):
+        return read_section(Config, Node.of(limits))
+    return Config()

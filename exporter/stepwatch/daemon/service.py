@@ -13,8 +13,10 @@ from stepwatch.daemon.file_changes import FileChanges
 from stepwatch.daemon.finding_log import FindingLog
 from stepwatch.daemon.ingest.connection import Connections
 from stepwatch.daemon.ingest.dialler import dial_jobs
+from stepwatch.daemon.ingest.endings import follow_endings
+from stepwatch.daemon.ingest.kubernetes import Kubernetes
 from stepwatch.daemon.ingest.listeners import ListenError, Listeners
-from stepwatch.daemon.ingest.slurm_endings import follow_slurm_endings
+from stepwatch.daemon.ingest.slurm import Slurm
 from stepwatch.daemon.ingest.stopped import note_stopped_processes
 from stepwatch.daemon.late_driver import wait_until_restart_helps
 from stepwatch.daemon.settings import Options, SettingsError
@@ -52,7 +54,7 @@ class Daemon:
         self._survey = Survey(options.pods_file, options.slurm_folder)
         self._files = FileChanges(self._settings.stamps)
         self._http_refusals = Refusals(time.monotonic, COMMON_HTTP_REASONS)
-        routes = Routes(self.snapshot, self._devices)
+        routes = Routes(self.snapshot, self._devices, self._engine)
         self._web = WebServer(routes, self._settings.web, self._http_refusals)
 
     def snapshot(self) -> Snapshot:
@@ -75,12 +77,14 @@ class Daemon:
         tasks: list[asyncio.Task[None]] = []
         try:
             self._listeners.configure(self._settings.config.listen, self._settings.token)
+            pods = [Kubernetes(folder) for folder in filter(None, [self._options.kubernetes_credentials])]
             parts = (
                 self._web.serve(listener),
                 self._devices.run(),
                 dial_jobs(self._connections),
                 self._tick_regularly(),
-                follow_slurm_endings(self._engine),
+                follow_endings(self._engine, [Slurm(), *pods]),
+                *(each.meet_pods(self._engine) for each in pods),
                 self._survey.run(lambda: self._devices.snapshot().gpus),
                 self._files.watch(self._reload_requested.set),
                 self._reload_on_request(),

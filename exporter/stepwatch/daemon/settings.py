@@ -35,6 +35,7 @@ class Options:
     web_config_file: Path | None = None
     pods_file: Path | None = None
     late_driver_file: Path | None = None
+    kubernetes_credentials: Path | None = None
     slurm_folder: Path = DEFAULT_FOLDER
 
     def load(self) -> Settings:

@@ -2,8 +2,9 @@
 
 from stepwatch.devices.reading import DeviceSnapshot, GpuReading
 
-# 140 is an unrecovered ECC error, 143 a failure to initialize, and 144 to 150 are NVLink 5's in place of 74.
-HARDWARE_XIDS = frozenset({48, 62, 64, 74, 79, 95, 119, 120, 140, 143, *range(144, 151)})
+# 140 is an unrecovered ECC error, and 143 a failure to initialize.
+HARDWARE_XIDS = frozenset({48, 62, 64, 79, 95, 119, 120, 140, 143})
+NVLINK_XIDS = frozenset({74, *range(144, 151)})
 # The gravest first.
 REASONS = (
     "not_answering",
@@ -15,6 +16,12 @@ REASONS = (
 )
 
 
+def fatal_xids(gpu: GpuReading) -> list[int]:
+    """NVML does not say whether an NVLink XID was fatal. After one that was, a link or the GPU is down."""
+    has_harmed = not gpu.up or gpu.has_lost_an_nvlink or gpu.recovery_action not in (None, "none")
+    return sorted((HARDWARE_XIDS | NVLINK_XIDS if has_harmed else HARDWARE_XIDS).intersection(gpu.xids))
+
+
 def check(gpu: GpuReading) -> dict[str, str | None]:
     """By reason, what is wrong, or None. A check that this reading cannot answer is left out."""
     found: dict[str, str | None] = {}
@@ -22,7 +29,7 @@ def check(gpu: GpuReading) -> dict[str, str | None]:
         found["needs_recovery"] = None if action == "none" else f"needs {action}"
     if gpu.row_remap_failed is not None:
         found["row_remap_failed"] = "failed a row remap" if gpu.row_remap_failed else None
-    if xids := sorted(HARDWARE_XIDS.intersection(gpu.xids)):
+    if xids := fatal_xids(gpu):
         found["xid"] = f"had XID {', '.join(map(str, xids))}"
     elif gpu.sends_xids:
         found["xid"] = None

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from stepwatch.devices.faults import check
 from stepwatch.devices.messages import NeedsReset, Notice, PassResult, Xids
+from stepwatch.devices.pcie import PcieLinks
 from stepwatch.devices.reading import GpuIdentity, GpuReading, XidCount
 
 STALE_AFTER_SECONDS = 12
@@ -21,9 +22,14 @@ class _Gpu:
     in_doubt: bool = False
     faults: dict[str, str] = field(default_factory=dict)
     has_recovery_field: bool = False
+    most_nvlinks: int = 0
 
     def take(self, reading: GpuReading, now: float) -> None:
         """A fault stays until the GPU denies it. A reading that fails denies nothing."""
+        if reading.nvlinks_up is not None:
+            self.most_nvlinks = max(self.most_nvlinks, reading.nvlinks_up)
+        if self.most_nvlinks > (reading.nvlinks_up or 0):
+            reading = replace(reading, has_lost_an_nvlink=True)
         self.identity, self.reading, self.read_at = reading.identity, reading, now
         self.needs_reset = self.in_doubt = False
         self.has_recovery_field |= reading.recovery_action not in (None, "gpu_reset")
@@ -52,6 +58,7 @@ def _placeholder(index: int | None) -> str:
 class Inventory:
     def __init__(self) -> None:
         self._gpus: dict[str, _Gpu] = {}
+        self._pcie = PcieLinks()
         self.rejected: Counter[str] = Counter()
 
     def __len__(self) -> int:
@@ -75,7 +82,7 @@ class Inventory:
         """A GPU that is not in the result is down."""
         self.all_down()
         now = time.monotonic()
-        for reading in result.readings:
+        for reading in self._pcie.judged(result.readings):
             self._identify(reading.identity).take(reading, now)
         self.rejected.update(result.rejected)
 

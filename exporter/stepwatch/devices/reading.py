@@ -54,6 +54,12 @@ class GpuReading:
     decoder_busy: float | None = None
     memory_celsius: float | None = None
     pcie_replays: int | None = None
+    pcie_lanes: int | None = None
+    pcie_most_lanes: int | None = None  # of this card in this slot
+    pcie_generation: int | None = None
+    pcie_degraded: str | None = None  # how, in words
+    nvlinks_up: int | None = None
+    has_lost_an_nvlink: bool = False
     memory_used_bytes: int | None = None
     memory_free_bytes: int | None = None
     memory_reserved_bytes: int | None = None  # by the driver

@@ -23,6 +23,7 @@ MAX_MEGAHERTZ = 20_000
 MAX_COUNTER = 2**62
 MAX_REMAPPED_ROWS = 2**20
 MAX_PCIE_REPLAYS = 2**32 - 2
+MAX_PCIE_LANES = 32
 MAX_BYTES_PER_SECOND = {"pcie": 1e12, "nvlink": 2e13}
 MAX_CELSIUS = 150
 MIN_CELSIUS = -60
@@ -69,6 +70,8 @@ class RawSample:
     memory_reserved: int | None = None
     memory_celsius: float | None = None
     pcie_replays: int | None = None
+    pcie_link: Mapping[str, int | None] = field(default_factory=dict)  # lanes, most_lanes and generation
+    nvlinks_up: int | None = None
     celsius: float | None = None
     milliwatts: float | None = None
     limit_milliwatts: float | None = None
@@ -137,6 +140,9 @@ def to_reading(identity: GpuIdentity, raw: RawSample, rejected: Counter[str], so
     action = check.whole("recovery_action", raw.recovery_action, len(RECOVERY_ACTIONS) - 1)
     correctable, uncorrectable, *flags = raw.remapped_rows or (None,) * 4
     pending, failed = (check.whole("remapped_rows", flag, 1) for flag in flags)
+    pcie = check.each(
+        "pcie_link", {key: value or None for key, value in raw.pcie_link.items()}, MAX_PCIE_LANES
+    )
     return GpuReading(
         identity,
         up=True,
@@ -157,6 +163,10 @@ def to_reading(identity: GpuIdentity, raw: RawSample, rejected: Counter[str], so
         # A card with no such sensor answers 0.
         memory_celsius=check.one("memory_temperature", raw.memory_celsius or None, MAX_CELSIUS),
         pcie_replays=check.whole("pcie_replays", raw.pcie_replays, MAX_PCIE_REPLAYS),
+        pcie_lanes=pcie.get("lanes"),
+        pcie_most_lanes=pcie.get("most_lanes"),
+        pcie_generation=pcie.get("generation"),
+        nvlinks_up=raw.nvlinks_up,
         memory_used_bytes=used,
         memory_free_bytes=free,
         memory_reserved_bytes=reserved,

@@ -1,5 +1,6 @@
 """What one connection's lines mean for the job state. No I/O."""
 
+import hashlib
 import hmac
 import math
 import weakref
@@ -183,10 +184,8 @@ class Conversation:
 
     def _greet(self, hello: Hello) -> None:
         self._has_greeted = True
-        if self._token is not None and not hmac.compare_digest(
-            (hello.token or "").encode(), self._token.encode()
-        ):
-            raise RefusedError("unauthorized", "the token is missing or wrong")
+        if self._token is not None:
+            _admit(hello, self._token)
         hello.job = self._dialled_job or hello.job
         before = self._member
         if before and hello.trial and split_name(before.job.config.name)[0] == hello.job:
@@ -236,6 +235,18 @@ class Conversation:
         member = self._member
         sender = f"job {member.job.name!r} rank {member.rank.number}" if member else self._peer.sender
         self._refusals.note(refusal, sender)
+
+
+def _admit(hello: Hello, secret: str) -> None:
+    """With the daemon's own token, a sender is believed. With a namespace's, its jobs are in that one."""
+    given = (hello.token or "").encode()
+    if hmac.compare_digest(given, secret.encode()):
+        return
+    namespace = (hello.token or "").partition(":")[0]
+    digest = hashlib.sha256(f"{namespace}:{secret}".encode()).hexdigest()
+    if not namespace or not hmac.compare_digest(given, f"{namespace}:{digest}".encode()):
+        raise RefusedError("unauthorized", "the token is missing or wrong")
+    hello.namespace, hello.slurm_job = namespace, None  # a Slurm job's name has no namespace in it
 
 
 def _is_from_outside(message: Message) -> bool:

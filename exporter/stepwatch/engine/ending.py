@@ -23,6 +23,9 @@ ECHO_SECONDS = 30.0  # in which a peer's connection error is put down to a termi
 OWN_ERROR_LEAD_SECONDS = 1.0  # an error is raised some time before its process says so
 
 _NO_DEVICE_MEMORY = re.compile("CUDA (error: )?out of memory")
+_NO_SHARED_MEMORY = re.compile(
+    "Bus error|unable to allocate shared memory|</torch_.*No space left|/dev/shm/.*No space"
+)
 _REQUEST = re.compile(r"Tried to allocate (\d{1,9}(?:\.\d{1,9})?) ([KMG])iB", re.ASCII)
 _BACKEND = re.compile(r"Dist\w*Error|\bNCCL\b|\bgloo\b|pair closure", re.IGNORECASE)
 _CONNECTION = re.compile(r"Connection\w*Error|BrokenPipe|by (remote )?peer", re.IGNORECASE)
@@ -243,4 +246,4 @@ def _fault_in(bye: Bye, text: str) -> Literal["cuda", "bus", "memory"] | None:
         return "memory"
     if text.startswith("CUDA error"):
         return "cuda"
-    return "bus" if "SIGBUS" in (bye.crash, bye.worker_crash) or "Bus error" in text else None
+    return "bus" if "SIGBUS" in (bye.crash, bye.worker_crash) or _NO_SHARED_MEMORY.search(text) else None

@@ -1,6 +1,6 @@
 """What the daemon and a report drive."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from types import MappingProxyType
 
@@ -10,6 +10,7 @@ from stepwatch.engine.conversation import Conversation
 from stepwatch.engine.diagnosis.diagnoser import Diagnoser
 from stepwatch.engine.diagnosis.finding import Finding
 from stepwatch.engine.diagnosis.hysteresis import RAISE_AFTER
+from stepwatch.engine.excerpt import Timed, excerpt_of
 from stepwatch.engine.job_status import summary_of
 from stepwatch.engine.refusals import Refusals
 from stepwatch.engine.snapshot import (
@@ -26,6 +27,7 @@ from stepwatch.engine.state.rank import Peer, Rank
 from stepwatch.engine.state.registry import Clock, Registry
 from stepwatch.engine.state.trials import split_name
 from stepwatch.holders.holder import Holders, with_announced
+from stepwatch.wire.messages import Bye
 
 MAX_SUMMARIES, SUMMARY_SECONDS = 32, 7 * 86400
 NO_DEVICES = DeviceSnapshot()
@@ -117,8 +119,16 @@ class Engine:
     def lost_ranks(self) -> list[Rank]:
         return [rank for job in self._registry.jobs.values() for rank in job.ended if rank.status == "lost"]
 
-    def note_ended_by_scheduler(self, rank: Rank) -> None:
-        self._registry.amend_ending(rank, by_scheduler=True)
+    def ranks(self) -> Iterator[Rank]:
+        return (rank for job in self._registry.jobs.values() for rank in job.ranks.values())
+
+    def amend_ending(self, rank: Rank, bye: Bye | None, by_scheduler: bool) -> None:
+        """With what its platform says."""
+        self._registry.amend_ending(rank, bye, by_scheduler)
+
+    def excerpts(self, names: Iterable[str]) -> dict[str, list[list[Timed]]]:
+        jobs = (self._registry.jobs.get(name) for name in names)
+        return {job.name: excerpt_of(job, self.clock.now()) for job in jobs if job and job.ranks}
 
     def _expire(self, devices: DeviceSnapshot) -> None:
         now, summaries = self.clock.now(), self._summaries

@@ -47,6 +47,18 @@ def job_status(job: JobView) -> document.Job:
     )
 
 
+def with_ranks(job: document.Job, ranks: list[document.Rank], view: JobView) -> document.Job:
+    """One node's account of a job, with the ranks of all."""
+    states = {rank.state for rank in ranks}
+    return structs.replace(
+        job,
+        ranks=ranks,
+        state=next((state for state in _WORST_STATE_FIRST if state in states), job.state),
+        scores=_job_scores([rank.scores for rank in ranks], view.expectation.spec),
+        time=_job_time([rank.time for rank in ranks]),
+    )
+
+
 def _prediction(job: JobView) -> document.Prediction:
     expectation, peak, step = job.expectation, job.expectation.prediction.peak, job.expected_step
     other = expectation.other_card(rank.card for rank in job.ranks)

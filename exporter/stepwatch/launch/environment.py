@@ -33,7 +33,7 @@ def watched_environment(
     inherited: Mapping[str, str], command: Sequence[str], job: str | None
 ) -> dict[str, str]:
     env = dict(inherited)
-    env.pop("STEPWATCH_WARNED", None)  # a task prolog sets it, but this user has asked to be watched
+    env.pop("STEPWATCH_WARNED", None)  # a cluster's plugin sets it, but this user has asked to be watched
     # An empty entry means the working folder, so none may be added or dropped.
     entries = env["PYTHONPATH"].split(os.pathsep) if env.get("PYTHONPATH") else []
     env["PYTHONPATH"] = os.pathsep.join([INJECTED_FOLDER, *(e for e in entries if e != INJECTED_FOLDER)])

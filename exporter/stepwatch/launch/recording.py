@@ -1,6 +1,8 @@
 """Gives a command its run's folder."""
 
+import contextlib
 import os
+import shutil
 import sys
 import threading
 from collections.abc import Mapping, Sequence
@@ -14,8 +16,10 @@ from stepwatch.launch.finish import FILE_VARIABLE, PARENT_VARIABLE, PID_VARIABLE
 from stepwatch.launch.meeting import meeting_of
 from stepwatch.runs import folders, growth
 from stepwatch.runs.format import FOLDER_VARIABLE
+from stepwatch.wire.address import is_private_folder
 
 DISK_SECONDS = 3.0
+LEAST_SPARE_BYTES = 256 << 20  # the job's loaders need a small /dev/shm more than we do
 VARIABLES = (FOLDER_VARIABLE, FILE_VARIABLE, PID_VARIABLE, PYTHON_VARIABLE, QUIET_VARIABLE, PARENT_VARIABLE)
 
 
@@ -37,7 +41,9 @@ def start_recording(
                 outcome.append(folders.start_in(Path(folder).expanduser().absolute(), header))
             else:
                 outcome.append(
-                    folders.start_under(runs, header["job"] or program_name(command), header, meeting)
+                    folders.start_under(
+                        _writable(runs, env), header["job"] or program_name(command), header, meeting
+                    )
                 )
                 if not quiet and (notice := growth.notice(runs)):
                     warn_once("runs", notice)
@@ -59,3 +65,18 @@ def start_recording(
         PYTHON_VARIABLE: sys.executable,
         QUIET_VARIABLE: "1" if quiet else "",
     }
+
+
+def _writable(runs: Path, env: Mapping[str, str]) -> Path:
+    """A container's user may have no home. The run then lasts as long as it does, and still has a summary."""
+    with contextlib.suppress(OSError):
+        runs.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if env.get("STEPWATCH_RUNS") or os.access(runs, os.W_OK):
+        return runs
+    for parent in filter(None, (env.get("TMPDIR"), "/tmp", "/var/tmp", "/dev/shm")):
+        with contextlib.suppress(OSError):
+            if shutil.disk_usage(parent).free > LEAST_SPARE_BYTES:
+                (spare := Path(parent, f"stepwatch-runs-{os.geteuid()}")).mkdir(mode=0o700, exist_ok=True)
+                if is_private_folder(str(spare)):
+                    return spare
+    return runs

@@ -5,8 +5,7 @@ import time
 from pathlib import Path
 
 from stepwatch.config import Config, load_config
-from stepwatch.config.schema import read_section
-from stepwatch.parsing.document import Node
+from stepwatch.config.schema import config_with
 from stepwatch.parsing.errors import ConfigError
 from stepwatch.report.files import RunFolder, read_folder
 from stepwatch.report.history import histories
@@ -63,7 +62,4 @@ def config_at(path: str | None) -> Config | None:
 
 def _recorded_config(folder: RunFolder) -> Config:
     commands = sorted(folder.commands, key=lambda file: -file.started)
-    limits = next(filter(None, (file.header.limits for file in commands)), {})
-    with contextlib.suppress(ConfigError):
-        return read_section(Config, Node.of(limits))
-    return Config()
+    return config_with(next(filter(None, (file.header.limits for file in commands)), {}))

@@ -34,9 +34,7 @@ def find_run(name: str | None) -> Path:
         return Path(os.path.abspath(paths[0]))
     if name is None:
         raise UnreadableRunError(f"no run is recorded in {runs}. Start one with: stepwatch run -- COMMAND")
-    raise UnreadableRunError(
-        f"{name!r} is neither a folder, nor a run or a job in {runs}. See: stepwatch runs"
-    )
+    raise UnreadableRunError(f"{name!r} is neither a folder nor a run or job in {runs}. See: stepwatch runs")
 
 
 def find_other(name: str, run: Run) -> Path:

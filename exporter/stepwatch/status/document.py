@@ -7,7 +7,7 @@ from msgspec import Struct
 from stepwatch.status.health import NodeHealth
 from stepwatch.wire.messages import DeviceProgress, Frame
 
-PATH = "/api/v1/status"
+PATH, JOB_PATH = "/api/v1/status", "/api/v1/job"
 Outcome = Literal["running", "completed", "failed", "terminated", "lost", "unknown"]
 
 
@@ -188,6 +188,7 @@ class Gpu(Struct, frozen=True, kw_only=True):
     xid_errors: dict[str, int]
     recovery_action: str | None
     nvlink_errors: dict[str, int]
+    pcie_degraded: str | None = None
     faults: dict[str, str]  # why it should take no job, by reason
 
 
@@ -202,9 +203,15 @@ class Daemon(Struct, frozen=True, kw_only=True):
     messages_rejected: dict[str, int]
 
 
+class Unanswered(Struct, frozen=True):
+    node: str
+    why: str
+
+
 class Status(Struct, frozen=True, kw_only=True):
     findings: list[Finding]
     jobs: list[Job]
     gpus: list[Gpu]
     daemon: Daemon
     health: NodeHealth
+    unanswered: list[Unanswered] = []  # of the daemons that `stepwatch status` asked about one job

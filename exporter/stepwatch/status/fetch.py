@@ -20,8 +20,8 @@ MAX_REPLY_BYTES = 64 * 1024 * 1024
 REPLY_SECONDS = 10.0
 HEALTH_SECONDS = 5.0
 MOST_NAMES = 10
-_DECODING_ERRORS = (msgspec.DecodeError, ValueError, RecursionError)
-_HINTS = {401: "; set STEPWATCH_WEB_LOGIN to USER:PASSWORD", 404: "; is that a stepwatch daemon?"}
+DECODING_ERRORS = (msgspec.DecodeError, ValueError, RecursionError)
+LOGIN_VARIABLE = "STEPWATCH_WEB_LOGIN"
 
 
 class FetchError(Exception):
@@ -72,29 +72,37 @@ def parse_url(text: str) -> str:
 
 def fetch(endpoint: str, seconds: float = REPLY_SECONDS) -> Reply:
     """Raises FetchError."""
-    body = _get(endpoint, seconds, (200,))
+    body = get(endpoint, seconds)
     try:
         return Reply(msgspec.json.decode(body, type=Status), json.loads(body))
-    except _DECODING_ERRORS as error:
+    except DECODING_ERRORS as error:
         raise FetchError(f"{endpoint} did not send a stepwatch status: {str(error)[:200]}") from None
 
 
 def fetch_health(daemon: str) -> health.NodeHealth:
     """Raises FetchError."""
     endpoint = daemon.removesuffix(PATH) + health.PATH
-    body = _get(endpoint, HEALTH_SECONDS, (200, 503))
+    body = get(endpoint, HEALTH_SECONDS, (200, 503))
     try:
         return msgspec.json.decode(body, type=health.NodeHealth)
-    except _DECODING_ERRORS as error:
+    except DECODING_ERRORS as error:
         raise FetchError(f"{endpoint} did not send a node's health: {str(error)[:200]}") from None
 
 
-def _get(endpoint: str, seconds: float, statuses: tuple[int, ...]) -> bytes:
+def get(
+    url: str,
+    seconds: float,
+    statuses: tuple[int, ...] = (200,),
+    shown: str = "",
+    login_variable: str = LOGIN_VARIABLE,
+) -> bytes:
+    """Raises FetchError, which names the server as `shown`."""
+    endpoint = shown or url
     body: futures.Future[bytes] = futures.Future()
 
     def download() -> None:
         try:
-            body.set_result(_download(endpoint, seconds, statuses))
+            body.set_result(_download(url, endpoint, seconds, statuses, login_variable))
         except Exception as error:
             body.set_exception(error)
 
@@ -105,25 +113,29 @@ def _get(endpoint: str, seconds: float, statuses: tuple[int, ...]) -> bytes:
     except (futures.TimeoutError, TimeoutError):
         raise FetchError(f"{endpoint} did not answer within {seconds:g} s") from None
     except ConnectionRefusedError:
-        raise FetchError(f"no daemon answers at {endpoint}; start stepwatch serve, or give --url") from None
+        hint = f"no daemon answers at {endpoint}; start stepwatch serve, or give --url"
+        raise FetchError(f"{endpoint} refused the connection" if shown else hint) from None
     except (OSError, ValueError) as error:
         raise FetchError(f"cannot reach {endpoint}: {getattr(error, 'strerror', None) or error}") from None
     except http.client.HTTPException as error:
         raise FetchError(f"{endpoint} sent a broken HTTP reply ({type(error).__name__})") from None
 
 
-def _download(endpoint: str, seconds: float, statuses: tuple[int, ...]) -> bytes:
-    url = urlsplit(endpoint)
+def _download(
+    address: str, endpoint: str, seconds: float, statuses: tuple[int, ...], login_variable: str
+) -> bytes:
+    url = urlsplit(address)
     kind = http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
     connection = kind(url.netloc, timeout=seconds)
     headers = {"Accept": "application/json"}
-    if login := os.environb.get(b"STEPWATCH_WEB_LOGIN"):
+    if login := os.environb.get(login_variable.encode()):
         headers["Authorization"] = f"Basic {base64.b64encode(login).decode()}"
     try:
-        connection.request("GET", url.path, headers=headers)
+        connection.request("GET", url.path + f"?{url.query}" * bool(url.query), headers=headers)
         response = connection.getresponse()
         if response.status not in statuses:
-            hint = _HINTS.get(response.status, "")
+            hints = {401: f"; set {login_variable} to USER:PASSWORD", 404: "; is that a stepwatch daemon?"}
+            hint = hints.get(response.status, "")
             raise FetchError(f"{endpoint} answered with HTTP status {response.status}{hint}")
         body = response.read(MAX_REPLY_BYTES + 1)
     finally:

@@ -15,6 +15,15 @@ if TYPE_CHECKING:  # `stepwatch status` does without the engine
 MAX_FAILURES = 4
 MAX_ERROR_LENGTH = 160
 _STATUS_FOLLOWS = "It raised SystemExit, whose code shows only after this summary. The full report has it."
+_MORE_MEMORY = "Give the job more host memory, or use fewer loader workers and a smaller prefetch_factor."
+_MORE_SHM = "A full /dev/shm causes that: make it larger, or use fewer loader workers."
+LIKELY = {
+    "memory": (
+        "The OOM killer probably killed it: {} of its host memory were left just before.",
+        _MORE_MEMORY,
+    ),
+    "shm": ("It probably died of SIGBUS: {} of /dev/shm were left just before.", _MORE_SHM),
+}
 
 
 def how(ending: "Ending") -> str:
@@ -40,16 +49,16 @@ def details(bye: Bye) -> list[str]:
 def advice(ending: "Ending") -> str:
     bye = ending.bye
     if bye.oom_kills:
-        return "Give the job more host memory, or use fewer loader workers and a smaller prefetch_factor."
+        return _MORE_MEMORY
     if not ending.has_error:
-        return "A SIGKILL or os._exit ended it: look in the scheduler's log and the kernel's."
+        return "A SIGKILL, a crash or os._exit ended it: look in the scheduler's log and the kernel's."
     if ending.fault == "cuda":
         return (
             "Look in dmesg for an XID. CUDA reports errors late, so run it again with "
             "CUDA_LAUNCH_BLOCKING=1 to find the kernel."
         )
     if ending.fault == "bus":
-        return "A full /dev/shm causes that: make it larger, or use fewer loader workers."
+        return _MORE_SHM
     if bye.crash and not bye.stack:
         return "Read the end of its log. With PYTHONFAULTHANDLER=1, Python prints the line of a crash there."
     return (

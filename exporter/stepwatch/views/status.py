@@ -28,7 +28,7 @@ def status_of(snapshot: Snapshot) -> document.Status:
     findings = [_finding(name, *each) for name, own in told_of.items() for each in own]
     ended_for_a_stop = {name for name, own in told_of.items() if any(f.is_after_stop for _, f in own)}
     return document.Status(
-        findings=_by_urgency(findings, ended_for_a_stop),
+        findings=by_urgency(findings, ended_for_a_stop),
         jobs=sorted(jobs.values(), key=_standing),
         gpus=[_gpu(gpu, snapshot.devices) for gpu in snapshot.devices.gpus],
         daemon=document.Daemon(
@@ -83,7 +83,7 @@ def _finding(job: str, rank: int, finding: Finding) -> document.Finding:
     )
 
 
-def _by_urgency(findings: list[document.Finding], ended_for_a_stop: set[str]) -> list[document.Finding]:
+def by_urgency(findings: list[document.Finding], ended_for_a_stop: set[str]) -> list[document.Finding]:
     """Jobs in trouble now come first. A stop comes before a loss only if the job was ended for it."""
     troubled = {finding.job for finding in findings if finding.active} & ended_for_a_stop
 
@@ -143,5 +143,6 @@ def _gpu(gpu: GpuReading, devices: DeviceSnapshot) -> document.Gpu:
         xid_errors={str(xid): seen.count for xid, seen in sorted(gpu.xids.items())},
         recovery_action=gpu.recovery_action,
         nvlink_errors=dict(gpu.nvlink_errors),
+        pcie_degraded=gpu.pcie_degraded,
         faults=faults_of(gpu, devices),
     )

@@ -52,6 +52,9 @@ def notices(status: Status) -> list[str]:
         for gpu in status.gpus
         if gpu.faults
     ]
+    found += [
+        f"No answer from a node, so its ranks are not judged: {each.why}." for each in status.unanswered
+    ]
     if not status.daemon.config_reload_succeeded:
         found.append("The last reload of the config failed, so the old one is in force. The log says why.")
     if rejected := status.daemon.messages_rejected:
@@ -95,7 +98,14 @@ def gpu_notes(gpu: Gpu) -> list[str]:
     faults = [text for reason, text in gpu.faults.items() if reason not in ("not_answering", "xid")]
     xids = [f"XID {xid}" + (f" x{count}" if count > 1 else "") for xid, count in gpu.xid_errors.items()]
     links = [f"NVLink recovery x{count}"] if (count := gpu.nvlink_errors.get("recovery")) else []
-    return ([] if gpu.up else ["not answering"]) + faults + slowed + xids + links
+    return (
+        ([] if gpu.up else ["not answering"])
+        + faults
+        + slowed
+        + xids
+        + links
+        + [gpu.pcie_degraded or ""] * bool(gpu.pcie_degraded)
+    )
 
 
 def why_no_gpus(status: Status) -> str:

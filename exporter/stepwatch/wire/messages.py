@@ -151,6 +151,7 @@ class Hello(Struct, tag="hello"):
     token: str | None = None
     description: dict[str, Any] | None = None
     slurm_job: Text | None = None
+    slurm_step: Text | None = None
     pod: Text | None = None
     namespace: Text | None = None
     workload: Text | None = None

@@ -100,6 +100,9 @@ args:
   {{- if .Values.podResources.enabled }}
   - --pods.file=/run/holders/pods.json
   {{- end }}
+  {{- if (.Values.podStatus).enabled }}
+  - --kubernetes.credentials=/run/credentials
+  {{- end }}
   {{- if (.Values.driver).restartWhenLate }}
   - --late-driver.file=/run/restarts/count
   {{- end }}
@@ -114,6 +117,10 @@ ports:
   {{- if .Values.trainerService.enabled }}
   - {name: trainers, containerPort: {{ .Values.trainerService.port }}}
   {{- end }}
+startupProbe:
+  {{- include "stepwatch.probe" (dict "root" . "path" "/-/healthy") | nindent 2 }}
+  periodSeconds: 5
+  failureThreshold: 120
 readinessProbe:
   {{- include "stepwatch.probe" (dict "root" . "path" "/-/ready") | nindent 2 }}
   periodSeconds: 5
@@ -129,6 +136,9 @@ resources:
 volumeMounts:
   - {name: config, mountPath: /etc/stepwatch, readOnly: true}
   - {name: socket, mountPath: /run/stepwatch}
+  {{- if (.Values.podStatus).enabled }}
+  - {name: credentials, mountPath: /run/credentials, readOnly: true}
+  {{- end }}
   {{- if .Values.podResources.enabled }}
   - {name: holders, mountPath: /run/holders, readOnly: true}
   {{- end }}

@@ -39,7 +39,11 @@ variables.initContainers.map(c, JSONPatch{op: "add", path: "/spec/initContainers
   "resources": dyn({
     {{- range $kind := list "requests" "limits" }}
     "{{ $kind }}": {
-      {{- range $name := list "cpu" "memory" "ephemeral-storage" }}
+      {{- /* With whole CPUs, the static CPU manager would tie the pod to a NUMA node before its GPUs are chosen. */}}
+      ?"cpu": variables.roomy[0].?resources.{{ $kind }}["cpu"].optMap(cpu,
+        quantity(cpu).isGreaterThan(quantity("999m")) && string(cpu).matches("^[0-9]+$")
+          ? dyn(string(int(string(cpu)) * 1000 - 1) + "m") : cpu),
+      {{- range $name := list "memory" "ephemeral-storage" }}
       ?"{{ $name }}": variables.roomy[0].?resources.{{ $kind }}["{{ $name }}"],
       {{- end }}
     },
@@ -86,4 +90,7 @@ variables.unaddressed.map(t, JSONPatch{op: "add", path: t.at + "/env/-", value: 
   JSONPatch{op: "add", path: t.at + "/env/-", value:
     {"name": dyn("{{ $name }}"), "valueFrom": dyn({"fieldRef": {"fieldPath": "metadata.{{ $field }}"}})}})
 {{- end }}
++ variables.targets.filter(t, variables.record != "" && !("STEPWATCH_RECORD" in t.names)).map(t,
+  JSONPatch{op: "add", path: t.at + "/env/-", value: {"name": "STEPWATCH_RECORD", "value":
+    variables.record + "/" + (size(variables.workloads) > 0 ? string(variables.workloads[0]) : "$(POD_NAME)")}})
 {{- end }}

@@ -4,9 +4,7 @@
   expression: namespaceObject.metadata.?labels["pod-security.kubernetes.io/enforce"].orValue("")
 # Pod Security would refuse a pod with a host folder. A namespace with no label may still have a default level.
 - name: usesSocket
-  expression: >-
-    {{ .Values.hostSocket.enabled }} && (variables.podSecurity == "privileged"
-      || variables.podSecurity == "" && {{ not .Values.trainerService.enabled }})
+  expression: '{{ .Values.hostSocket.enabled }} && variables.podSecurity == "privileged"'
 - name: hasRoute
   expression: variables.usesSocket || {{ .Values.trainerService.enabled }}
 - name: withGpus
@@ -52,6 +50,13 @@
   expression: >-
     variables.targets.map(t, t.container).filter(c,
       !quantity(c.?resources.limits.memory.orValue("1Gi")).isLessThan(quantity("64Mi")))
+- name: whyNot
+  expression: >-
+    !variables.hasRoute ? "the namespace is not labelled privileged, and the chart has no trainerService"
+    : size(variables.targets) == 0 ? "no container has a name in stepwatch/containers"
+    : size(variables.roomy) == 0 ? "its containers may use under 64Mi" : ""
+- name: record
+  expression: object.metadata.?annotations["stepwatch/record"].orValue("")
 - name: user
   expression: >-
     ([variables.roomy[0].?securityContext.runAsUser.orValue(0), object.spec.?securityContext.runAsUser.orValue(0)]
@@ -62,7 +67,8 @@
       .map(label, object.metadata.labels[?label].orValue("")).filter(name, name != "")
 - name: client
   expression: '"/stepwatch-client/stepwatch/launch/injected"'
-# Each goes before the last. Admission cannot see an image's ENV, so the image's own shell saves its PYTHONPATH.
+# Each goes before the last. Admission cannot see an image's ENV, so a shell in the image saves its PYTHONPATH.
+# The image may have none, so the first container leaves one, with its loader and libraries.
 - name: initContainers
   expression: >-
     variables.unsure.map(t, {
@@ -70,18 +76,20 @@
       "image": dyn(t.container.image),
       "imagePullPolicy": dyn(t.container.imagePullPolicy),
       "command": dyn([
-        "/bin/sh", "-c",
-        "mkdir -p \"$0\"; printf %s \"$PYTHONPATH\" >\"$0/PYTHONPATH\" && printf %s \"$1\" >\"$0/sitecustomize.py\"; exit 0",
+        "/stepwatch-client/shell/ld", "--library-path", "/stepwatch-client/shell", "/stepwatch-client/shell/sh", "-c",
+        "printf %s \"$PYTHONPATH\" >\"$0/PYTHONPATH\" && printf %s \"$1\" >\"$0/sitecustomize.py\"; exit 0",
         "/stepwatch-client/image-" + t.number,
         {{ .Files.Get "files/image_path.py" | toJson }}
       ]),
-      "env": dyn(t.container.?env.orValue([]).filter(entry, entry.name == "PYTHONPATH")),
+      "env": dyn(t.container.?env.orValue([]).filter(entry, entry.name == "PYTHONPATH").map(entry, dyn(entry))
+        + [dyn({"name": "LD_PRELOAD", "value": ""})]),
       "envFrom": dyn(t.container.?envFrom.orValue([]))
     }) + [{
       "name": dyn("stepwatch-client"),
       "image": dyn({{ include "stepwatch.imageName" . | toJson }}),
       "imagePullPolicy": dyn("{{ eq .Values.image.pullPolicy "Never" | ternary "Never" "IfNotPresent" }}"),
-      "command": dyn(["/bin/sh", "-c", "timeout 60 stepwatch copy-client \"$0\"; exit 0", "/stepwatch-client"]),
+      "command": dyn(["/bin/sh", "-c", {{ .Files.Get "files/copy-client.sh" | toJson }}, "/stepwatch-client"]
+        + variables.unsure.map(t, "image-" + t.number)),
       "env": dyn([]),
       "envFrom": dyn([])
     }]

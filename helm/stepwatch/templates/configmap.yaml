@@ -2,6 +2,9 @@
 {{- if .Values.trainerService.enabled }}
 {{- $_ := set $config "token_file" "secrets/token" }}
 {{- end }}
+{{- if not (or (hasKey $config "show_stacks") (.Values.basicAuth).secret .Values.tls.clientSecret .Values.networkPolicy.enabled) }}
+{{- $_ := set $config "show_stacks" false }}
+{{- end }}
 apiVersion: v1
 kind: ConfigMap
 metadata:

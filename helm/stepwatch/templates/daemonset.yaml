@@ -25,6 +25,9 @@ spec:
         {{- merge (dict "kubectl.kubernetes.io/default-container" "stepwatch") .Values.podAnnotations | toYaml | nindent 8 }}
     spec:
       automountServiceAccountToken: false
+      {{- if (.Values.podStatus).enabled }}
+      serviceAccountName: {{ include "stepwatch.name" . | quote }}
+      {{- end }}
       enableServiceLinks: false
       securityContext:
         {{- $user := int64 .Values.runAsUser }}
@@ -83,6 +86,14 @@ spec:
                   name: {{ quote . }}
                   items: [{key: username, path: secrets/username}, {key: password, path: secrets/password}]
               {{- end }}
+        {{- if (.Values.podStatus).enabled }}
+        - name: credentials
+          projected:
+            defaultMode: 288
+            sources:
+              - serviceAccountToken: {path: token}
+              - configMap: {name: kube-root-ca.crt, optional: true}
+        {{- end }}
         - name: socket
           {{- if .Values.hostSocket.enabled }}
           hostPath: {path: {{ quote .Values.hostSocket.folder }}, type: DirectoryOrCreate}

@@ -34,7 +34,10 @@ spec:
     - patchType: JSONPatch
       jsonPatch:
         expression: |-
-          !variables.hasRoute || size(variables.roomy) == 0 ? [] :
+          variables.whyNot != "" ? (
+            (has(object.metadata.annotations) ? [] : [JSONPatch{op: "add", path: "/metadata/annotations", value: {}}])
+            + [JSONPatch{op: "add", path: "/metadata/annotations/stepwatch~1not-watched", value: variables.whyNot}]
+          ) :
           {{- range $number, $part := list "lists" "volumes" "initContainers" "paths" "settings" }}
           {{- print (empty $number | ternary "" "+ ") (include (print "stepwatch.injection." $part) $) | nindent 10 }}
           {{- end }}

@@ -21,7 +21,11 @@ spec:
   ingress:
     {{- toYaml . | nindent 4 }}
   {{- end }}
-  {{- with $policy.egress }}
+  {{- $egress := $policy.egress | default list }}
+  {{- if (.Values.podStatus).enabled }}
+  {{- $egress = append $egress (dict "ports" (list (dict "port" 443) (dict "port" 6443))) }}{{/* the API server */}}
+  {{- end }}
+  {{- with $egress }}
   egress:
     {{- toYaml . | nindent 4 }}
   {{- end }}

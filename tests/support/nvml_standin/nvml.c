@@ -62,6 +62,10 @@ int nvmlDeviceGetEncoderUtilization(Gpu *gpu, unsigned *out, unsigned *period)
 int nvmlDeviceGetDecoderUtilization(Gpu *gpu, unsigned *out, unsigned *period)
     ANSWER(nvmlDeviceGetDecoderUtilization, gpu->decoder_percent)
 int nvmlDeviceGetPcieReplayCounter(Gpu *gpu, unsigned *out) ANSWER(nvmlDeviceGetPcieReplayCounter, gpu->pcie_replays)
+int nvmlDeviceGetCurrPcieLinkWidth(Gpu *gpu, unsigned *out) ANSWER(nvmlDeviceGetPcieReplayCounter, gpu->pcie_lanes)
+int nvmlDeviceGetMaxPcieLinkWidth(Gpu *gpu, unsigned *out) ANSWER(nvmlDeviceGetPcieReplayCounter, gpu->pcie_most_lanes)
+int nvmlDeviceGetCurrPcieLinkGeneration(Gpu *gpu, unsigned *out)
+    ANSWER(nvmlDeviceGetPcieReplayCounter, gpu->pcie_generation)
 int nvmlDeviceGetUtilizationRates(Gpu *gpu, unsigned out[2]) {
     ENTER(gpu, nvmlDeviceGetUtilizationRates);
     if (gpu->mig) return UNSUPPORTED;

@@ -51,6 +51,17 @@ GPUS = Scope[GpuReading](
         Family(
             "gpu_temperature_celsius", "Temperature of the die.", lambda g: g.telemetry.temperature_celsius
         ),
+        Family("gpu_pcie_link_width", "Lanes that its PCIe link has now.", lambda g: g.pcie_lanes),
+        Family(
+            "gpu_pcie_link_generation",
+            "Generation at which its PCIe link runs now. An idle card may lower it.",
+            lambda g: g.pcie_generation,
+        ),
+        Family(
+            "gpu_pcie_link_degraded",
+            "1 while that link is narrower or slower than it was, or than like cards'. Otherwise absent.",
+            lambda g: 1 if g.pcie_degraded else None,
+        ),
         Family("gpu_power_watts", "Power drawn.", lambda g: g.power_watts),
         Family("gpu_power_limit_watts", "The power cap in force.", lambda g: g.power_limit_watts),
         Family("gpu_energy_joules_total", "Energy used since the driver loaded.", lambda g: g.energy_joules),

@@ -5,12 +5,16 @@ import gzip
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
+from urllib.parse import parse_qs
 
 import msgspec
 
+from stepwatch.config.schema import limits_of
 from stepwatch.daemon.metrics.exposition import render
 from stepwatch.daemon.web.server import Request, Response
 from stepwatch.devices.reading import DeviceSnapshot, DeviceSource
+from stepwatch.engine import Engine
 from stepwatch.engine.snapshot import Snapshot
 from stepwatch.status import document, health
 from stepwatch.views.node_health import node_health
@@ -35,6 +39,22 @@ def _page(snapshot: Snapshot, request: Request) -> Response:
     return Response(200, page.render_page(status_of(snapshot)), "text/html; charset=utf-8", headers)
 
 
+def _part(excerpts: object, snapshot: Snapshot, request: Request) -> Response:
+    body = {"status": status_of(snapshot), "limits": limits_of(snapshot.config), "excerpts": excerpts}
+    return Response(200, msgspec.json.encode(body), "application/json", _UNCACHED)
+
+
+def _only(name: str, snapshot: Snapshot) -> Snapshot:
+    """Failing a job's full name, it takes the one that its trainers give: `train` for `train-42`."""
+    known = {job.name: job.config.name for job in snapshot.jobs if job.ranks}
+    known |= {each.job.name: str(each.job.description["name"]) for each in snapshot.summaries}
+    wanted = {name} if name in known else {full for full, own in known.items() if own == name}
+    summaries = tuple(each for each in snapshot.summaries if each.job.name in wanted)
+    return replace(
+        snapshot, jobs=tuple(job for job in snapshot.jobs if job.name in wanted), summaries=summaries
+    )
+
+
 def _health(devices: DeviceSnapshot, request: Request) -> Response:
     node = node_health(devices)
     status = 200 if node.state == "healthy" else 503
@@ -47,8 +67,8 @@ VIEWS: dict[str, View] = {"/metrics": _metrics, document.PATH: _status, "/": _pa
 
 
 class Routes:
-    def __init__(self, snapshot: Callable[[], Snapshot], devices: DeviceSource) -> None:
-        self._snapshot = snapshot
+    def __init__(self, snapshot: Callable[[], Snapshot], devices: DeviceSource, engine: Engine) -> None:
+        self._snapshot, self._engine = snapshot, engine
         self._devices = devices
         self._rendering = asyncio.Lock()  # one snapshot in memory, however many clients ask
         self._renderer = ThreadPoolExecutor(1)  # each thread would keep a heap of its own
@@ -60,15 +80,20 @@ class Routes:
             return Response(200, b"ready\n") if self._devices.settled else Response(503, b"starting\n")
         if request.path == health.PATH:  # it does not queue behind scrapes
             return _health(self._devices.snapshot(), request)
-        if request.path not in VIEWS:
+        if request.path not in (*VIEWS, document.JOB_PATH):
             return Response(404, f"not found; try {', '.join(VIEWS)}\n".encode())
         async with self._rendering:
-            loop = asyncio.get_running_loop()
-            return await loop.run_in_executor(self._renderer, _render, self._snapshot(), request)
+            snapshot = self._snapshot()
+            if (view := VIEWS.get(request.path)) is None:
+                snapshot = _only(parse_qs(request.query).get("name", [""])[0], snapshot)
+                view = partial(_part, self._engine.excerpts(job.name for job in snapshot.jobs))
+            return await asyncio.get_running_loop().run_in_executor(
+                self._renderer, _render, view, snapshot, request
+            )
 
 
-def _render(snapshot: Snapshot, request: Request) -> Response:
-    response = VIEWS[request.path](snapshot, request)
+def _render(view: View, snapshot: Snapshot, request: Request) -> Response:
+    response = view(snapshot, request)
     if "gzip" not in request.headers.get("accept-encoding", "").lower():
         return response
     headers = {**response.headers, "Content-Encoding": "gzip", "Vary": "Accept-Encoding"}

@@ -33,6 +33,7 @@ PROBE_PATHS = ("/-/healthy", "/-/ready")  # they tell nothing, and a kubelet has
 class Request:
     path: str
     headers: Mapping[str, str]  # by lower-case name
+    query: str = ""
 
 
 @dataclass(frozen=True)
@@ -156,7 +157,7 @@ class WebServer:
         if request.method not in (b"GET", b"HEAD"):
             return Response(405, b"only GET and HEAD are allowed\n", headers={"Allow": "GET, HEAD"})
         headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in request.headers}
-        path = request.target.decode("latin-1").partition("?")[0]
+        path, _, query = request.target.decode("latin-1").partition("?")
         users = {} if path in PROBE_PATHS else self.config.users
         try:
             if users and not await self._passwords.accept(headers.get("authorization", ""), users):
@@ -165,7 +166,7 @@ class WebServer:
                     401, b"unauthorized\n", headers={"WWW-Authenticate": 'Basic realm="stepwatch"'}
                 )
             self._answering[key] = 0
-            return await self._handler(Request(path, headers))
+            return await self._handler(Request(path, headers, query))
         except Exception:
             log.exception("could not answer %r", path)
             return Response(500, b"internal error; the daemon's log has the details\n")

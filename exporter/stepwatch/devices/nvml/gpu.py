@@ -103,6 +103,8 @@ class GpuSampler:
             memory_reserved=getattr(memory, "reserved", None),
             memory_celsius=self._memory_temperature.read(rest_due),
             pcie_replays=self._pcie_replays.read(rest_due),
+            pcie_link={key: query.read(rest_due) for key, query in self._pcie_link.items()},
+            nvlinks_up=self._links.nvlinks_up,
             celsius=celsius,
             milliwatts=milliwatts,
             limit_milliwatts=self._power_limit.read(rest_due),
@@ -161,6 +163,11 @@ class GpuSampler:
         self._decoder = Query(lambda: pynvml.nvmlDeviceGetDecoderUtilization(handle)[0])
         self._memory_temperature = Query(field(MEMORY_TEMPERATURE_FIELD))
         self._pcie_replays = Query(call("GetPcieReplayCounter"), field(PCIE_REPLAY_FIELD))
+        self._pcie_link = {
+            "lanes": Query(call("GetCurrPcieLinkWidth")),
+            "most_lanes": Query(call("GetMaxPcieLinkWidth")),
+            "generation": Query(call("GetCurrPcieLinkGeneration")),
+        }
         self._mig_slices = Query(partial(mig_slices, handle), every_seconds=MIG_EVERY_SECONDS)
         sensor = pynvml.NVML_TEMPERATURE_GPU
         self._temperature = Query(call("GetTemperatureV", sensor), call("GetTemperature", sensor))

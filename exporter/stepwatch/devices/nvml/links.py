@@ -11,12 +11,12 @@ from stepwatch.devices.nvml.query import CALL_ERRORS, Query, field_value, is_uns
 from stepwatch.devices.units import KIB, MIB, NVLINK, PCIE, Link
 
 ALL_LINKS = 0xFFFFFFFF
-MAX_NVLINKS = 18
+MAX_NVLINKS = 36
 # Each reading blocks for 20 ms, so short intervals reuse one.
 PCIE_THROUGHPUT_EVERY_SECONDS = 0.5
 # NVML says "KB/s". On the recorded copy, 1,000 agrees with GPM and 1,024 does not.
 THROUGHPUT_UNIT_BYTES = 1000
-NVLINK_STATE_EVERY_SECONDS = 30
+NVLINK_STATE_EVERY_SECONDS = 10
 
 
 class _CounterRate:
@@ -56,8 +56,9 @@ class Links:
             for direction in (pynvml.NVML_PCIE_UTIL_TX_BYTES, pynvml.NVML_PCIE_UTIL_RX_BYTES)
         ]
         self._nvlink_counters = [_CounterRate(handle, 138, 202), _CounterRate(handle, 139, 204)]
-        self._nvlink_active = Query(self._any_nvlink_active, every_seconds=NVLINK_STATE_EVERY_SECONDS)
+        self._nvlink_active = Query(self._count_nvlinks, every_seconds=NVLINK_STATE_EVERY_SECONDS)
         self._nvlink_seen = False
+        self.nvlinks_up: int | None = None
         for counter in self._nvlink_counters:
             counter.read()
 
@@ -78,9 +79,9 @@ class Links:
 
     def _has_nvlink(self, gpm_sees_traffic: bool) -> bool:
         """GPM reads 0 on a card without NVLink, so something else must show that there is one."""
-        active = self._nvlink_active.read()
-        if active is not None:
-            return active
+        self.nvlinks_up = self._nvlink_active.read()
+        if self.nvlinks_up is not None:
+            return self.nvlinks_up > 0
         if not self._nvlink_seen:
             counter = self._nvlink_counters[0]
             if not counter.answers:
@@ -88,16 +89,15 @@ class Links:
             self._nvlink_seen = gpm_sees_traffic or counter.answers
         return self._nvlink_seen
 
-    def _any_nvlink_active(self) -> bool:
-        refusals = []
+    def _count_nvlinks(self) -> int:
+        refusals, count = [], 0
         for link in range(MAX_NVLINKS):
             try:
-                if pynvml.nvmlDeviceGetNvLinkState(self._handle, link):
-                    return True
+                count += bool(pynvml.nvmlDeviceGetNvLinkState(self._handle, link))
             except CALL_ERRORS as error:
                 if not is_unsupported(error):
                     raise
                 refusals.append(error)
         if len(refusals) == MAX_NVLINKS:
             raise refusals[0]
-        return False
+        return count

@@ -13,6 +13,7 @@ class HostUse:
     def __init__(self) -> None:
         self.latest = Host()
         self.memory, self.shared_memory = Trend(), Trend()
+        self.last_fall = {"memory": 0.0, "shm": 0.0}  # of the free bytes, since the reading before
         self.training_seconds = 0.0  # that the shares have seen
         self._sums = dict.fromkeys(("seconds", *_COUNTERS), 0.0)  # in which older readings fade
         self._training_at: float | None = None
@@ -22,6 +23,11 @@ class HostUse:
         """A rank is not training in its warm-up or between steps, where it may well grow and wait."""
         if is_training and self._training_at is not None and now > self._training_at:
             self._add_counters(host, now - self._training_at, fading_seconds)
+        for name, key in (("memory", "free_bytes"), ("shm", "shm_free_bytes")):
+            before, after = getattr(self.latest, key), getattr(host, key)
+            self.last_fall[name] = (
+                0.0 if before is None or after is None or not is_training else before - after
+            )
         self.latest, self._training_at = host, now if is_training else None
         if not is_training or steps == self._steps:
             return

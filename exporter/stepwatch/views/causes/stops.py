@@ -5,7 +5,7 @@ from stepwatch.engine.diagnosis.hangs.disagreement import Disagreement, UnevenBa
 from stepwatch.engine.diagnosis.hangs.suspects import Reason
 from stepwatch.engine.diagnosis.hangs.wait_graph import Hop
 from stepwatch.engine.ending import Ending
-from stepwatch.views import failures
+from stepwatch.views import failures, words
 from stepwatch.views.stacks import at, where
 from stepwatch.views.words import Words, counted, duration, few_ranks, rank_list
 from stepwatch.wire.messages import Stack
@@ -101,9 +101,13 @@ def rank_lost(
     follows: int | None = None,
     disagreement: Disagreement | None = None,
     batches: UnevenBatches | None = None,
+    full: tuple[str, float] | None = None,
 ) -> Words:
     why, advice = "", failures.advice(ending)
-    if hung is not None:
+    if full and hung is None:
+        likely, advice = failures.LIKELY[full[0]]
+        why = likely.format(words.size(full[1]))
+    elif hung is not None:
         why = f"The job was hanging by then, on rank {hung}."
         advice = f"Start with the hang on rank {hung}: a timeout or a person probably ended the job for it."
     elif disagreement:

@@ -4,7 +4,7 @@ from collections import deque
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from stepwatch.devices.faults import HARDWARE_XIDS
+from stepwatch.devices.faults import fatal_xids
 from stepwatch.devices.reading import SEVERE_REASONS, GpuReading
 from stepwatch.engine.diagnosis.analysis.steady import quantile
 
@@ -79,7 +79,7 @@ class GpuHistory:
 
     def _note_errors(self, now: float) -> None:
         xids, known = self.reading.xids, self._error_counts
-        counts = {f"XID {xid}": seen.count for xid, seen in xids.items() if xid in HARDWARE_XIDS}
+        counts = {f"XID {xid}": xids[xid].count for xid in fatal_xids(self.reading)}
         if (uncorrected := self.reading.ecc_errors.get("uncorrected")) is not None:
             counts["an uncorrected ECC error"] = uncorrected
             known.setdefault("an uncorrected ECC error", uncorrected)  # the card counted before we came

@@ -9,6 +9,8 @@ from stepwatch.engine.diagnosis.hangs.stack_groups import stack_of
 from stepwatch.engine.ending import Ending, verdict_of
 from stepwatch.engine.state.rank import Rank
 
+NEARLY_FULL, READINGS_AHEAD = 0.05, 2
+
 
 def lost_ranks(job: JobFacts) -> dict[int, Finding]:
     ended = {number: facts.rank.ending for number, facts in job.all_ranks.items() if facts.rank.ending}
@@ -41,10 +43,25 @@ def _finding(rank: Rank, ending: Ending, first: Ending | None, why: Mapping[str,
     place = {"phase": rank.phase, "step": rank.step_number or rank.attempt.steps, "stack": stack}
     return Finding(
         "rank_lost",
-        evidence("rank_lost", ending=ending, follows=follows, **place, **why),
+        evidence(
+            "rank_lost", ending=ending, follows=follows, full=_what_was_full(rank, ending), **place, **why
+        ),
         is_follower=follows is not None,
         is_after_stop=why["hung"] is not None,
         is_provisional=not ending.has_error,
         began_at=ending.at,
         stack=stack,
     )
+
+
+def _what_was_full(rank: Rank, ending: Ending) -> tuple[str, float] | None:
+    """For a rank that vanished: what its last readings show nearly used up, and the bytes that were left."""
+    if ending.has_error:
+        return None
+    use, host = rank.host, rank.host.latest
+    shm_size = (host.shm_bytes or 0.0) + (host.shm_free_bytes or 0.0)
+    rooms = (("shm", host.shm_free_bytes, shm_size), ("memory", host.free_bytes, host.limit_bytes))
+    for name, free, size in rooms:
+        if free is not None and size and free < max(NEARLY_FULL * size, READINGS_AHEAD * use.last_fall[name]):
+            return name, free
+    return None
