@@ -23,6 +23,7 @@ from tests.support.programs import ROOT, require_program
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # The others need a daemon or start a job, as their own tests do. Here they are only parsed.
 RUN_HERE = ("plan", "check", "runs", "report", "prune")
+COMMAND = re.compile(r"(?:^|^\$ |srun |=\w+ |-- |&& |\$\()stepwatch (\w(?:'[^']*'|[^#|&>)])*)")
 RECIPE = f"base_model: {MODEL}\nsequence_len: 1024\nbf16: true\n"
 
 
@@ -38,7 +39,7 @@ def commands():
     for page, text in blocks("sh", "bash", "console"):
         lines = text.replace("\\\n", " ").splitlines()
         for place, line in enumerate(lines):
-            if found := re.search(r"(?:^|^\$ |srun |=\w+ |-- |&& |\$\()stepwatch (\w.*?)(?:[#|&>)]|$)", line):
+            if found := COMMAND.search(line):
                 shown = "\n".join(lines[place + 1 :]).partition("\n$ ")[0] if line.startswith("$") else ""
                 yield pytest.param(shlex.split(found[1]), shown.splitlines(), id=f"{page}: {found[1][:40]}")
 
