@@ -61,6 +61,25 @@ def test_a_finalizer_that_logs_on_our_thread_does_not_leave_it_listed(bare_and_w
     assert bare_and_watched(source)[1] == "1\n"
 
 
+def test_it_may_return_from_its_frames_while_a_collection_holds_up_our_look_at_them(bare_and_watched):
+    """Python 3.11 then reads freed memory."""
+    source = """
+        import gc, threading, time
+        train()
+        def descend(depth):
+            descend(depth - 1) if depth else time.sleep(0.001)
+        script = threading.get_ident()
+        gc.callbacks.append(lambda *_: threading.get_ident() != script and time.sleep(0.002))
+        gc.set_threshold(20)
+        until = time.monotonic() + 2  # many samples
+        while time.monotonic() < until:
+            descend(900)
+            time.sleep(0.001)
+        print(gc.isenabled())
+    """
+    assert bare_and_watched(source) == (0, "True\n", "")
+
+
 def test_a_fork_warns_only_of_the_scripts_own_threads(bare_and_watched):
     source = """
         from os import fork

@@ -12,6 +12,7 @@ from types import FrameType
 from typing import Any, NamedTuple, NoReturn
 
 from stepwatch.client.patches import rebind
+from stepwatch.client.sampling.stacks import outermost_frame
 
 
 class Exit(NamedTuple):
@@ -32,9 +33,7 @@ class _Seen:
 def watch_exit() -> None:
     """Call it again once the script runs, as the first call may come from Python's own start."""
     _wrap_exit_functions()
-    frame: FrameType | None = sys._current_frames().get(threading.main_thread().ident or 0)
-    while frame is not None and frame.f_back is not None:
-        frame = frame.f_back
+    frame = outermost_frame(threading.main_thread().ident)
     if frame is not None and frame.f_globals.get("__name__") in ("__main__", "runpy"):
         _Seen.outermost = frame
 

@@ -10,7 +10,6 @@ The tracker follows one thread. A trial on another thread gets only its steps an
 from __future__ import annotations
 
 import os
-import sys
 import threading
 import time
 import weakref
@@ -29,6 +28,7 @@ from stepwatch.client.pytorch.pools import PoolWorker
 from stepwatch.client.pytorch.reporter import Reporter
 from stepwatch.client.pytorch.stored import plain, states_of, unobserved, updated_by, weights_of
 from stepwatch.client.record import StepRecord
+from stepwatch.client.sampling.stacks import outermost_frame
 from stepwatch.wire.limits import MAX_TRIALS
 
 LOOKS_FOR_A_MODEL = 64  # one a step
@@ -59,7 +59,7 @@ class _Trial:
         return any(id(weight) in self.weights.references for weight in weights)
 
     def is_over(self) -> bool:
-        return not self.optimizers.references or self.thread not in sys._current_frames()
+        return not self.optimizers.references or outermost_frame(self.thread) is None
 
 
 class Trials:

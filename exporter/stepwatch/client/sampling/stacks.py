@@ -10,6 +10,7 @@ import re
 import sys
 import traceback
 from collections.abc import Callable, Container, Iterable
+from itertools import accumulate, chain, compress, islice, repeat, takewhile
 from operator import methodcaller
 from types import CodeType, FrameType, TracebackType
 from typing import Any, Optional
@@ -32,16 +33,25 @@ _all_frames = sys._current_frames  # before it is wrapped, as no Python code may
 
 def current_stacks(threads: Iterable[int] = (), but: Container[int | None] = ()) -> dict[int, Stack]:
     """By default of all threads. The frames are let go at once, as they hold the script's tensors."""
-    frames = _of_all_threads(_all_frames)
+    frames = _uncollected(_all_frames)
     try:
         return {key: _stack_of(frames[key]) for key in threads or frames if key in frames and key not in but}
     finally:
         frames.clear()  # it holds this very frame, which would be a cycle
 
 
+def outermost_frame(thread: int | None) -> FrameType | None:
+    """None if that thread has ended."""
+    frames = _uncollected(_all_frames)
+    try:
+        return next(reversed(_callers(frames.get(thread))), None)
+    finally:
+        frames.clear()
+
+
 def instruction_of(thread: int | None) -> object:
     """Where its innermost frame is. That stays the same for as long as a call into C lasts."""
-    frames = _of_all_threads(_all_frames)
+    frames = _uncollected(_all_frames)
     try:
         frame = frames.get(thread)
         return frame and (id(frame.f_code), frame.f_lasti)
@@ -51,20 +61,20 @@ def instruction_of(thread: int | None) -> object:
 
 def handled_error(thread: int | None) -> BaseException | None:
     """The one in whose `except`, `finally` or `__exit__` that thread is. Python 3.9 does not tell."""
-    found = _of_all_threads(getattr(sys, "_current_exceptions", dict)).get(thread or 0)
+    found = _uncollected(getattr(sys, "_current_exceptions", dict)).get(thread or 0)
     error: BaseException | None = found[1] if isinstance(found, tuple) else found  # before Python 3.12
     return error
 
 
 def is_in_a_loop(thread: int | None) -> bool:
     """Whether that thread stands inside a `for` or a `while` of the script's, or of a library's below it."""
-    frames = _of_all_threads(_all_frames)
+    frames = _uncollected(_all_frames)
     try:
-        frame = frames.get(thread)
-        while frame is not None and frame.f_globals.get("__name__") != "runpy":
+        for frame in _callers(frames.get(thread)):
+            if frame.f_globals.get("__name__") == "runpy":
+                break
             if origin_of(frame.f_code.co_filename) != RUNTIME and _is_in_a_loop(frame.f_code, frame.f_lasti):
                 return True
-            frame = frame.f_back
         return thread not in frames
     finally:
         frames.clear()
@@ -76,22 +86,29 @@ def _is_in_a_loop(code: CodeType, offset: int) -> bool:
     return any(jump.argval <= offset <= jump.offset for jump in jumps)
 
 
-def _of_all_threads(ask: Callable[[], dict[int, Any]]) -> dict[Any, Any]:
-    if sys.version_info < (3, 11, 9) and gc.isenabled():
-        # A collection inside that call can deadlock. No other thread runs between these three.
-        answer: dict[int, Any] = list(map(_call, (gc.disable, ask, gc.enable)))[1]
-        return answer
-    return ask()
+def _uncollected(ask: Callable[[], Any]) -> Any:
+    """Before Python 3.12, a collection can start inside a call into C, and let another thread run.
+
+    That deadlocks `_current_frames`, and makes `f_back` read freed memory. No bytecode runs between these
+    calls, so no other thread sees that the collector is off. `ask` must run none either.
+    """
+    if sys.version_info >= (3, 12):
+        return ask()
+    results: list[Any] = []
+    results.extend(map(_call, chain((gc.isenabled, gc.disable, ask), compress((gc.enable,), results))))
+    return results[2]
 
 
-def _stack_of(frame: FrameType | None) -> Stack:
-    found: list[Frame] = []
-    while frame is not None and len(found) < MAX_DEPTH:
-        code = frame.f_code
-        if not code.co_filename.startswith(_OURS):
-            found.append((code.co_filename, frame.f_lineno or 0, code.co_name))
-        frame = frame.f_back
-    return tuple(reversed(found))
+def _callers(frame: FrameType | None, most: int | None = None) -> list[FrameType]:
+    """Of a frame that may be another thread's, and beginning with it."""
+    outwards = takewhile(bool, accumulate(repeat("f_back"), getattr, initial=frame))
+    found: list[FrameType] = _uncollected(functools.partial(list, islice(outwards, most)))
+    return found
+
+
+def _stack_of(innermost: FrameType) -> Stack:
+    frames = ((frame.f_code, frame.f_lineno) for frame in reversed(_callers(innermost, MAX_DEPTH)))
+    return without_ours((code.co_filename, line or 0, code.co_name) for code, line in frames)
 
 
 def stack_of_error(trace: TracebackType | None) -> Stack:
