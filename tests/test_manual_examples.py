@@ -68,8 +68,11 @@ def stepwatch(folder, monkeypatch):
     shutil.copy(ROOT / "tests/jobspec/samples/rehearsal-1.json", "train.json")
     (folder / "full_sft.yaml").write_text(RECIPE)
     (folder / "qlora.yaml").write_text(f"{RECIPE}adapter: qlora\nlora_r: 8\nload_in_4bit: true\n")
-    for run in ("train-20261225-204812-ab12", "OTHER", "slow", "fixed"):
-        shutil.copytree(ROOT / "tests/report/samples/version-1", folder / "runs" / run)
+    for hour, run in enumerate(("train-20261225-204812-ab12", "OTHER", "slow", "fixed")):
+        for file in shutil.copytree(ROOT / "tests/report/samples/version-1", folder / "runs" / run).iterdir():
+            header, _, rest = file.read_text().partition("\n")
+            keys = json.loads(header)
+            file.write_text(f"{json.dumps(keys | {'started': keys['started'] + 3600 * hour})}\n{rest}")
 
     def run(*words):
         result = CliRunner().invoke(main, words, catch_exceptions=False)

@@ -3,6 +3,7 @@
 from pytest import approx
 
 from tests.cuda.scenarios import command, environment
+from tests.support.job_log import complaints
 from tests.support.nvml import StandIn
 from tests.support.programs import ROOT, require_module, require_program
 from tests.support.prometheus import Prometheus
@@ -49,7 +50,7 @@ def test_promql_gives_the_counts_phases_mfu_and_memory_of_a_llama(make_daemon, f
         warm = [totals_when(prometheus, rank, WARM_STEPS) for rank in range(2)]
         exit_code, output = job.wait(200), (daemon.folder / "job.log").read_text()
         assert exit_code == 0, output
-        assert "stepwatch:" not in output
+        assert complaints(output) == []
         wait_for(lambda: prometheus.value("sum(stepwatch_rank_up)") == 0)
 
         for rank in range(2):

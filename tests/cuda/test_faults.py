@@ -4,6 +4,7 @@ import pytest
 
 from tests.cuda.scenarios import watch
 from tests.cuda.sizes import TOKENS
+from tests.support.job_log import complaints
 from tests.support.trial import QUICK_VERDICTS
 
 STEPS = 25
@@ -35,7 +36,6 @@ def test_a_cuda_error_is_a_failed_rank_with_that_error(train):
     assert failed["state"] == "lost"
     # Whichever call meets the error first raises it, and the script's traceback shows which did.
     assert failed["error"] == "AcceleratorError"
-    # From the script's traceback, or from NCCL's watchdog if that aborts the process first.
     assert failed["error_message"].splitlines()[0] in run.output
     assert "CUDA error" in failed["error_message"]
-    assert "stepwatch:" not in run.output
+    assert complaints(run.output) == []

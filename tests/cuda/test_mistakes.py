@@ -8,6 +8,7 @@ from pytest import approx
 from stepwatch.report.build import report_of
 from stepwatch.views.report import html, text
 from tests.cuda.scenarios import JOBS, environment
+from tests.support.job_log import complaints
 from tests.support.programs import require_module
 from tests.support.torch_jobs import printed_facts
 from tests.support.trial import trial_under
@@ -88,7 +89,7 @@ def runs():
             variables = environment(trial.daemon, pace=pace) if pace else {}
             launcher = trial.start_side_by_side(commands, **variables)
             wait_for(lambda: launcher.process.poll() is not None, 180)  # noqa: B023
-            assert "stepwatch:" not in launcher.output
+            assert complaints(launcher.output) == []
             for facts in printed_facts(launcher.output):
                 found[facts["name"]] = report_of(trial.daemon.folder / facts["name"]), facts["step"]
     return found

@@ -92,9 +92,10 @@ def test_the_simulated_gpu_has_every_series_that_nvml_gives(common_day, make_dae
 
 def test_no_family_escapes_the_count(common_day, late_stage, bad_day):
     counted = {name for day in (common_day, late_stage, bad_day) for name in series_by_family(day)}
-    # One is a wrong config's, one takes the place of the collectives reached, and one is another leak's.
+    # One is a bad slot's, one a wrong config's, one another leak's, and one replaces the collectives reached.
     # The others are of a rank that is stopped or has ended, and so has fewer series than a stalled one.
     assert FAMILIES - counted == {
+        "stepwatch_gpu_pcie_link_degraded",
         "stepwatch_mfu_implausible",
         "stepwatch_rank_silent",
         "stepwatch_rank_suspended",

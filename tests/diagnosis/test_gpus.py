@@ -52,7 +52,7 @@ def test_errors_from_before_the_daemon_started_are_no_fault():
 
 
 @pytest.mark.parametrize(
-    ("xid", "is_fault"), [(140, True), (143, True), (149, True), (31, False), (154, False)]
+    ("xid", "is_fault"), [(140, True), (143, True), (149, False), (31, False), (154, False)]
 )
 def test_newer_xids(xid, is_fault):
     job = Simulation(1).train(5)

@@ -27,7 +27,8 @@ def marks(data):
 def test_only_ranks_of_different_replicas_can_repeat_each_other(axis, is_sharded):
     job = Simulation(4, description={f"{axis}_parallel": 2})
     set_up(job, lambda rank: marks(rank // 2 * is_sharded), lambda rank: {"data": rank // 2, axis: rank % 2})
-    assert job.train(20).found == (set() if is_sharded else job.on_every_rank("duplicate_data"))
+    readers = (0, 2) if axis == "pipeline" else range(4)  # a later stage is fed no data
+    assert job.train(20).found == {("duplicate_data", rank) for rank in readers if not is_sharded}
     assert all(each.gain == 0.5 for each in job.findings.values())
 
 

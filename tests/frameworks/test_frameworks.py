@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.daemon import DaemonProcess
+from tests.support.job_log import complaints
 from tests.support.programs import ROOT, require_module
 from tests.support.torch_jobs import printed_facts, run_job, torchrun, when_ended
 
@@ -114,4 +115,4 @@ def test_the_job_describes_itself(run):
 
 
 def test_nothing_is_turned_off(run):
-    assert "stepwatch:" not in run.errors
+    assert complaints(run.errors) == []

@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 from pytest import approx
 
+from tests.support.job_log import complaints
 from tests.support.programs import require_module
 from tests.support.reports import status_of
 from tests.support.torch_jobs import forked, run_job, when_ended
@@ -17,7 +18,7 @@ def test_counts_are_exact_and_a_stage_is_not_taken_for_the_model(make_daemon, ki
     daemon = make_daemon(KNOWN_FLOP).start()
     _, errors = run_job(daemon, [*forked(), JOBS / "pipelined.py", kind], DS_ACCELERATOR="cpu")
     scrape = when_ended(daemon, ranks=2)
-    assert "stepwatch:" not in errors
+    assert complaints(errors) == []
     assert scrape.by("rank", "steps_total") == {"0": 3, "1": 3}
     assert scrape.by("rank", "tokens_total") == {"0": 60}
     assert scrape.by("rank", "model_flop_total") == {"0": 30_000, "1": 30_000}
@@ -32,7 +33,7 @@ def test_copies_of_an_interleaved_pipeline_with_a_slow_stage(make_daemon):
     daemon = make_daemon(f"window_seconds: 10\n{KNOWN_FLOP}").start()
     _, errors = run_job(daemon, [*forked(4), JOBS / "uneven_stages.py"])
     scrape = when_ended(daemon, ranks=4)
-    assert "stepwatch:" not in errors
+    assert complaints(errors) == []
     assert scrape.by("rank", "steps_total") == dict.fromkeys("0123", 20)
     assert scrape.by("rank", "tokens_total") == dict.fromkeys("02", 20 * 40)
     assert scrape.by("rank", "model_flop_total") == dict.fromkeys("0123", 20 * 40 * 1000 / 2)

@@ -5,6 +5,7 @@ import msgspec
 
 from stepwatch.status.document import Status
 from tests.support.daemon import fetch
+from tests.support.job_log import complaints
 from tests.support.programs import require_module
 from tests.support.torch_jobs import printed_facts, run_job, when_ended
 
@@ -13,7 +14,7 @@ def test_sft_dpo_and_grpo_are_counted_exactly(daemon):
     require_module("trl")
     script = Path(__file__).with_name("jobs") / "with_trl.py"
     output, errors = run_job(daemon, [sys.executable, script], HF_HOME=str(daemon.folder))
-    assert "stepwatch:" not in errors
+    assert complaints(errors) == []
     facts = {each["job"]: each for each in printed_facts(output)}
     assert list(facts) == ["sft", "dpo", "grpo"]
     scrape = when_ended(daemon, job="grpo")

@@ -1,6 +1,7 @@
 import json
 
 from tests.support.daemon import fetch
+from tests.support.job_log import complaints
 from tests.support.torch_jobs import printed_facts, run_job, torchrun, when_ended
 
 
@@ -34,7 +35,7 @@ def test_graph_capture_survives_and_replays_are_steps(machine, daemon):
     watched, errors = run(machine, daemon, machine.script("graph.py"))
     [losses] = printed_facts(bare)
     assert printed_facts(watched) == [losses]
-    assert "stepwatch:" not in errors
+    assert complaints(errors) == []
     assert when_ended(daemon).value("steps_total") == 9
 
 
@@ -44,4 +45,4 @@ def test_a_device_side_assert_is_a_failed_rank_with_that_error(machine, daemon):
     [rank] = json.load(fetch(f"{daemon.url}/api/v1/status"))["jobs"][0]["ranks"]
     assert rank["state"] == "lost"
     assert f"{rank['error']}: CUDA error" in errors
-    assert "stepwatch:" not in errors
+    assert complaints(errors) == []

@@ -2,6 +2,7 @@ import textwrap
 
 import pytest
 
+from tests.support.job_log import complaints
 from tests.support.programs import ROOT, require_module
 from tests.support.standin import standin_environment
 from tests.support.torch_jobs import printed_facts, run_source, when_ended
@@ -26,7 +27,7 @@ def watch_script(daemon):
 
     def run(source, **options):
         output, errors = run_source(daemon, HEADER + textwrap.dedent(source), **options)
-        assert "stepwatch:" not in errors
+        assert complaints(errors) == []
         scrape = when_ended(daemon, job=options.get("job", "job"))
         assert not any(scrape.by("reason", "messages_rejected_total").values()), daemon.log
         return scrape, next(iter(printed_facts(output)), None)

@@ -2,6 +2,7 @@ import sys
 
 import pytest
 
+from tests.support.job_log import complaints
 from tests.support.standin import standin_environment
 from tests.support.torch_jobs import printed_facts, run_job, when_ended
 
@@ -12,7 +13,8 @@ def test_captures_and_forked_children_are_left_alone(daemon, folder, timed_by):
     environment = standin_environment(folder, alone=True)
     output, errors = run_job(daemon, command, watched=timed_by != "nothing", **environment)
     (facts,) = printed_facts(output)
-    assert [words for words in ("stepwatch:", "Exception ignored", "CUDA") if words in errors] == [], errors
+    assert complaints(errors) == []
+    assert [words for words in ("Exception ignored", "CUDA error") if words in errors] == [], errors
     assert facts["endings"] == {name: [0, 0] for name in facts["endings"]}
     assert (len(facts["endings"]), facts["child"], facts["contexts"]) == (4, 0, 1)
     if timed_by != "nothing":

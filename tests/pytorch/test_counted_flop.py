@@ -5,6 +5,7 @@ import sys
 
 from pytest import approx
 
+from tests.support.job_log import complaints
 from tests.support.programs import require_module
 from tests.support.reports import status_of
 from tests.support.standin import standin_environment
@@ -25,7 +26,7 @@ def run(daemon, device, names, **environment):
     output, errors = run_job(
         daemon, [sys.executable, "-m", "tests.pytorch.counted", device, *names], **environment
     )
-    assert "stepwatch:" not in errors
+    assert complaints(errors) == []
     scrape = [when_ended(daemon, job=name) for name in names][-1]
     jobs = {job["name"]: job for job in status_of(daemon)["jobs"]}
     return (

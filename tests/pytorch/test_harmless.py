@@ -2,6 +2,7 @@ import sys
 
 import pytest
 
+from tests.support.job_log import complaints
 from tests.support.programs import require_module
 from tests.support.scripts import finish, start_script
 
@@ -42,7 +43,7 @@ def test_describing_a_model_leaves_its_modules_attributes_on_the_fast_path(watch
 def test_a_fault_inside_switches_it_off_with_one_warning(daemon, broken):
     source = f"{IMPORTS}stepwatch.instrument(); stepwatch.client.{broken} = lambda *_: 1 / 0{TRAIN}"
     output, errors = finish(start_script(source, daemon.address))
-    assert (output, errors.count("stepwatch:"), "Traceback" in errors) == ("trained\n", 1, False)
+    assert (output, len(complaints(errors)), "Traceback" in errors) == ("trained\n", 1, False)
     daemon.wait_until("rank_up", 0)
 
 

@@ -2,6 +2,7 @@ import sys
 
 import pytest
 
+from tests.support.job_log import complaints
 from tests.support.programs import require_module
 from tests.support.standin import standin_environment
 from tests.support.torch_jobs import printed_facts, run_job, run_source, when_ended
@@ -55,7 +56,7 @@ def test_the_scripts_code_runs_as_often_watched_as_bare(daemon, folder, device):
     command = [sys.executable, "-m", "tests.pytorch.own_code", device]
     environment = standin_environment(folder, alone=True) if device == "cuda" else {}
     bare, watched = (run_job(daemon, command, watched=each, **environment) for each in (False, True))
-    assert "stepwatch:" not in watched[1]
+    assert complaints(watched[1]) == []
     for expected, seen in zip(printed_facts(bare[0]), printed_facts(watched[0]), strict=True):
         assert seen == expected
     names = {facts["name"] for facts in printed_facts(bare[0])}
@@ -71,5 +72,5 @@ def test_the_scripts_classes_pickle_by_value_and_load_anywhere(daemon):
     run_source(daemon, SAVE, job="driver")
     run_source(daemon, LOAD.format(is_bare=True), watched=False)
     _, errors = run_source(daemon, LOAD.format(is_bare=False), job="worker")
-    assert "stepwatch:" not in errors
+    assert complaints(errors) == []
     assert when_ended(daemon, job="worker").value("steps_total", training_job="worker") == 6

@@ -3,6 +3,7 @@
 import re
 
 from stepwatch.client.patches import PATCHES
+from tests.support.job_log import complaints
 from tests.support.programs import ROOT
 from tests.support.scripts import finish, start_script
 
@@ -49,7 +50,7 @@ def test_with_all_switched_off_nothing_is_changed():
 def test_a_switch_costs_only_its_own_figure_and_a_wrong_name_is_told(daemon):
     source = TRAIN.format(before="", after="")
     _, errors = finish(start_script(source, daemon.address, STEPWATCH_NO_PATCHES="loader,lodaer"))
-    assert (errors.count("stepwatch:"), "'lodaer'" in errors) == (1, True)
+    assert (len(complaints(errors)), "'lodaer'" in errors) == (1, True)
     scrape = daemon.wait_until("steps_total", 3)
     assert ("data" in scrape.by("phase", "phase_seconds_total"), scrape.value("tokens_total")) == (False, 30)
 

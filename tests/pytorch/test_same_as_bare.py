@@ -3,6 +3,7 @@ import sys
 
 import pytest
 
+from tests.support.job_log import complaints
 from tests.support.standin import standin_environment
 from tests.support.torch_jobs import printed_facts, run_job
 
@@ -26,7 +27,7 @@ def test_each_case_gives_the_same_watched_as_bare(daemon, folder, device):
     results = []
     for watched in (False, True):
         output, errors = run_job(daemon, command, watched=watched, **environment)
-        assert "stepwatch:" not in errors
+        assert complaints(errors) == []
         assert "Exception ignored" not in errors
         results.append({facts.pop("name"): facts for facts in printed_facts(output)})
     bare, watched = results

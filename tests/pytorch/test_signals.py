@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support.job_log import complaints
 from tests.support.programs import ROOT
 from tests.support.reports import status_of
 from tests.support.scripts import finish, start_script
@@ -23,7 +24,7 @@ def test_whatever_a_handler_raises_reaches_the_script_and_counting_goes_on(daemo
     assert (facts["arrived"], facts["swallowed"]) == (facts["sent"], [])
     before = daemon.scrape_when(lambda s: s.series("rank_up") and idle_seconds(daemon) > 1.5)
     _, errors = finish(script)
-    assert "stepwatch:" not in errors
+    assert complaints(errors) == []
     after = daemon.wait_until("rank_up", 0)
     gained = [after.value(name) - before.value(name) for name in ("steps_total", "tokens_total")]
     assert gained == [5, 50]

@@ -6,6 +6,7 @@ from pytest import approx
 
 from stepwatch.report.build import report_of
 from stepwatch.views.report import text
+from tests.support.job_log import complaints
 from tests.support.programs import require_module
 from tests.support.reports import status_of
 from tests.support.standin import standin_environment
@@ -33,7 +34,7 @@ def test_each_model_of_a_sweep_is_a_trial_and_one_job_is_never_split(daemon, sub
     from tests.pytorch.sweeps import EXPECTED
 
     _, errors = run_job(daemon, [sys.executable, "-m", "tests.pytorch.sweeps"])
-    assert "stepwatch:" not in errors
+    assert complaints(errors) == []
     status = when_all_ended(daemon)
     assert not status["daemon"]["messages_rejected"]
     failed = {each["job"] for each in status["findings"] if each["active"] and each["cause"] == "rank_lost"}

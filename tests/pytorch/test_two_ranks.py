@@ -1,12 +1,13 @@
 import pytest
 
+from tests.support.job_log import complaints
 from tests.support.timing import assert_recovered
 from tests.support.torch_jobs import forked, printed_facts, run_job, torchrun, when_ended
 
 
 def run_two_ranks(daemon, kind, launcher=forked):
     output, errors = run_job(daemon, [*launcher(), "-m", "tests.pytorch.two_ranks", kind])
-    assert "stepwatch:" not in errors
+    assert complaints(errors) == []
     facts = sorted(printed_facts(output), key=lambda each: each["rank"])
     assert len(facts) == 2
     return when_ended(daemon, ranks=2), facts

@@ -104,7 +104,7 @@ class Cluster:
         (home / "url").write_text(daemon.start().url)
 
     def logs(self):
-        files = [*self.folder.glob("*.log"), *self.folder.glob("n?/*.log"), *self.folder.glob("jobs/*")]
+        files = [*self.folder.glob("*.log"), *self.folder.glob("n?/*.log"), *self.folder.glob("jobs/*.*")]
         return "\n".join(f"{file}:\n{file.read_text(errors='replace')[-1500:]}" for file in sorted(files))
 
     def command(self, *words, user="root"):

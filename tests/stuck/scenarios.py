@@ -3,6 +3,7 @@
 import contextlib
 from pathlib import Path
 
+from tests.support.job_log import complaints
 from tests.support.trial import trial_under
 
 SCRIPT = Path(__file__).with_name("train.py")
@@ -32,4 +33,4 @@ def trial_of(
         commands = {name: [size, str(script), name, *arguments] for name, size in sizes.items()}
         launcher = trial.start_side_by_side(commands, **environment(trial.daemon.folder))
         yield trial
-        assert "stepwatch:" not in launcher.output
+        assert complaints(launcher.output) == []

@@ -122,6 +122,7 @@ class FsdpNode(Node):
                 **dict.fromkeys(("thermal", "hardware_thermal", "power_brake"), 0),
             },
             bytes_per_second={link: self._about(20 * GB, 0.1) for link in (*PCIE, *NVLINK)},
+            pcie_link={"lanes": 16, "most_lanes": 16, "generation": 5},
             nvlink_errors={"crc": 0, "replay": 0, "recovery": 0},
             ecc_errors={"corrected": 0, "uncorrected": 0},
             remapped_rows=(0, 0, 0, 0),

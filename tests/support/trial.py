@@ -10,6 +10,7 @@ from pathlib import Path
 
 from stepwatch.report.build import report_of
 from tests.support.daemon import DaemonProcess
+from tests.support.job_log import complaints
 from tests.support.programs import ROOT, require_module
 from tests.support.reports import status_of
 from tests.support.torch_jobs import printed_facts, running_job
@@ -44,9 +45,7 @@ class Job:
 
     @property
     def output(self):
-        # On a busy machine the summary can miss its time limit, which says nothing about the job.
-        log = (self.folder / f"{self.name}.log").read_text()
-        return log.replace("stepwatch: the summary is not ready", "the summary is not ready")
+        return (self.folder / f"{self.name}.log").read_text()
 
     @property
     def story(self):
@@ -74,7 +73,7 @@ class Job:
 
     def assert_ended_well(self):
         assert self.exit_code == 0, self.output
-        assert "stepwatch:" not in self.output
+        assert complaints(self.output) == []
         assert {rank["state"] for rank in self.ranks} == {"finished"}
 
     def assert_counted(self, steps, tokens_a_step):

@@ -137,19 +137,11 @@ def test_a_job_that_goes_on_is_said_to(user, quick):
     assert "after standing still for about" in read_until(process, "train goes on")
 
 
-def test_quiet_silences_the_log_and_not_the_notifications(user, quick):
-    flags = (
-        "--quiet",
-        "--end-on=hang",
-        "--notify-command",
-        "cat >> told; env > seen",
-        "--job",
-        "<!channel> $(id) & co",
-    )
-    assert ended(user.start(user.script(HANGS), *quick, *flags)) == (
-        "stuck\n",
-        75,
-    )
+def test_quiet_silences_the_findings_and_not_the_ending_or_the_notifications(user, quick):
+    flags = "--quiet", "--end-on=hang", "--notify-command=cat >> told; env > seen"
+    log, code = ended(user.start(user.script(HANGS), *quick, *flags, "--job=<!channel> $(id) & co"))
+    assert code == 75
+    assert [word for word in ("WARNING", "CRITICAL", "summary", "ending") if word in log] == ["ending"]
     told = [json.loads(line) for line in (user.folder / "told").read_text().splitlines()]
     assert [each["event"] for each in told] == ["finding", "end"]
     assert all(each["text"].startswith("&lt;!channel&gt; $(id) &amp; co") for each in told)

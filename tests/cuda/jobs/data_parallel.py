@@ -1,6 +1,7 @@
 """An ordinary loop on two ranks, with something wrong on rank 1: ddp|fsdp2 SCENARIO STEPS."""
 
 import ctypes
+import os
 import sys
 
 import torch
@@ -32,6 +33,7 @@ def go_wrong(step):
         workload.standin.standin_break(ILLEGAL_ADDRESS)
 
 
+os.environ["TORCH_NCCL_RETHROW_CUDA_ERRORS"] = "0"  # or the watchdog may abort before Python sees an error
 workload.join_ranks()
 model = workload.make_model()
 if framework == "fsdp2":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import traceback
 from collections.abc import Callable
 from types import FrameType
 
@@ -60,10 +61,9 @@ def _callers() -> list[tuple[str, int, str]]:
 
 def _is_asked_by_the_client() -> bool:
     """It copies the loss and the masks, and steers nothing."""
-    frame: FrameType | None = sys._getframe()
-    while frame is not None and frame.f_globals.get("__package__") == __package__:
-        frame = frame.f_back
-    return frame is not None and str(frame.f_globals.get("__name__")).startswith("stepwatch.client.")
+    modules = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    asker = next((name for name in modules if not name.startswith("stepwatch.rehearsal.")), "")
+    return asker.startswith("stepwatch.client.")
 
 
 def _is_asked_by_pytorch() -> bool:
