@@ -165,6 +165,7 @@ def test_the_overnight_example_is_ended_for_a_hang_requeued_and_resumed(cluster)
     def has_completed():
         if (state := cluster.state(job)) == "PENDING":  # Slurm would hold it back for two minutes
             cluster.run("scontrol", "update", f"JobId={job}", "StartTime=now", check=False)
+        assert state != "FAILED", cluster.output(job)
         return state == "COMPLETED"
 
     wait_for(has_completed, 240, cluster.logs)
