@@ -9,11 +9,15 @@ from tests.support.prometheus import Prometheus
 from tests.support.protobuf import field, varint
 
 _DOUBLE = struct.Struct("<d").pack
+_STALE = struct.pack("<Q", 0x7FF0000000000002)  # the NaN with which Prometheus ends a series
 
 
-def samples(points: Iterable[tuple[int, float]]) -> bytes:
-    """From pairs of Unix seconds and value."""
-    return b"".join(field(2, b"\x09" + _DOUBLE(value) + b"\x10" + varint(at * 1000)) for at, value in points)
+def samples(points: Iterable[tuple[int, float | None]]) -> bytes:
+    """From pairs of Unix seconds and value. None ends the series."""
+    return b"".join(
+        field(2, b"\x09" + (_STALE if value is None else _DOUBLE(value)) + b"\x10" + varint(at * 1000))
+        for at, value in points
+    )
 
 
 def labels(names_and_values: Mapping[str, str]) -> bytes:
