@@ -24,6 +24,13 @@ def test_a_leak_gives_the_time_left():
     assert job.value("memory_time_left_seconds") == approx(steps_left * 0.5, rel=0.05)
 
 
+@pytest.mark.parametrize("size", ["samples", "tokens"])
+def test_memory_that_grows_with_the_batches_is_no_leak(size):
+    held = memory(lambda n: 20 + 0.05 * n, lambda n: 50 + 0.05 * n)
+    job = Simulation(1).train(60, keys=lambda rank, n: {**held(rank, n), size: 10 * n})
+    assert job.moments == []
+
+
 @pytest.mark.parametrize("window", [5, 60])
 @pytest.mark.parametrize(("growth", "moments"), [(0.02, [{("memory_leak", 0)}]), (0.002, [])])
 def test_with_capacity_unknown_a_short_window_sees_the_same_leaks(window, growth, moments):

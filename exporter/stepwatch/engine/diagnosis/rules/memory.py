@@ -5,6 +5,7 @@ import statistics
 from functools import partial
 
 from stepwatch.engine.diagnosis.analysis.history import Floor, floors_of
+from stepwatch.engine.diagnosis.analysis.steady import Steady
 from stepwatch.engine.diagnosis.facts import RankFacts
 from stepwatch.engine.diagnosis.finding import Evidence, Finding, evidence
 from stepwatch.engine.state.rank import OutOfMemory
@@ -32,6 +33,8 @@ def leak(facts: RankFacts) -> Finding | None:
         return None  # memory that was given back before is a cycle, such as an epoch's outputs
     if lows[-1] - min(lows + [floor.bytes for floor in history.floors]) < LEAST_LEAK_BYTES:
         return None
+    if "memory_leak" not in facts.held and _have_batches_grown(steady):
+        return None  # a step's outputs outlive it, and grow with them
     floors = floors_of(steady.slices)
     # A fast leak shows in the newest steps. A slow one shows only over the attempt's newer half.
     spans = floors_of(latest.slices), floors, history.floors[len(history.floors) // 2 :]
@@ -51,6 +54,13 @@ def leak(facts: RankFacts) -> Finding | None:
     return Finding(
         "memory_leak", figures, left, began_at=steady.time_of(level), precision_seconds=risen - level
     )
+
+
+def _have_batches_grown(steady: Steady) -> bool:
+    third = len(steady.slices) // 3 or 1
+    old, new = Steady(steady.slices[:third]), Steady(steady.slices[-third:])
+    sizes = ((old.count(key) / old.steps, new.count(key) / new.steps) for key in ("tokens", "samples"))
+    return any(0 < LONG_BATCH * before < after for before, after in sizes)
 
 
 def _last_level(floors: list[Floor]) -> tuple[float, float]:
