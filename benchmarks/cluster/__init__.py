@@ -22,6 +22,8 @@ from tests.support.waiting import wait_for
 
 HISTORY_SECONDS = 3600
 TURNS = 3
+# The simulated job has no rehearsal, and its straggler is no single daemon's finding.
+WITHOUT_DATA = ("What to change first", "Step time: expected and actual")
 FLAGS = ("--web.enable-remote-write-receiver", "--web.enable-admin-api")
 
 
@@ -87,7 +89,8 @@ def _time_dashboard(prometheus: Prometheus, name: str) -> Iterator[Comparison]:
     (job,) = (each for each in prometheus.api("label/training_job/values") if not each.startswith("small-"))
     for _ in range(TURNS):
         for query in queries(name, int(time.time()), scrape_interval=SCRAPE_SECONDS, training_job=job):
-            seconds[query.title, query.key].append(_time_query(prometheus, query))
+            if query.title not in WITHOUT_DATA:
+                seconds[query.title, query.key].append(_time_query(prometheus, query))
     medians = {query: statistics.median(each) for query, each in seconds.items()}
     print(f"  {name}: {len(medians)} queries, {sum(medians.values()):.1f} s one after another")
     for place, (title, key) in enumerate(sorted(medians, key=medians.__getitem__, reverse=True)):
