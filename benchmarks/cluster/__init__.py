@@ -117,7 +117,7 @@ def _print_size(prometheus: Prometheus, gpus: int) -> None:
     peak = resident_mib(prometheus.process.pid, peak=True)
     print(f"  {series:,.0f} series, {series / gpus:.1f} a GPU; peak memory {peak:,.0f} MiB")
     # A snapshot writes what is in memory as a block, index included.
-    name = json.load(fetch(f"{prometheus.url}/api/v1/admin/tsdb/snapshot", b""))["data"]["name"]
+    name = json.load(fetch(f"{prometheus.url}/api/v1/admin/tsdb/snapshot", b"", 600))["data"]["name"]
     blocks = prometheus.folder / "tsdb/snapshots" / name
     samples = sum(json.loads(meta.read_text())["stats"]["numSamples"] for meta in blocks.glob("*/meta.json"))
     size = sum(path.stat().st_size for path in blocks.rglob("*") if path.is_file())

@@ -18,8 +18,8 @@ from tests.support.waiting import wait_for
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
-def fetch(url, data=None, **headers):
-    return _direct.open(urllib.request.Request(url, data, headers), timeout=30)
+def fetch(url, data=None, timeout=30, **headers):
+    return _direct.open(urllib.request.Request(url, data, headers), timeout=timeout)
 
 
 def lines(*messages):
