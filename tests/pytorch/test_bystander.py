@@ -14,7 +14,7 @@ def test_captures_and_forked_children_are_left_alone(daemon, folder, timed_by):
     output, errors = run_job(daemon, command, watched=timed_by != "nothing", **environment)
     (facts,) = printed_facts(output)
     assert complaints(errors) == []
-    assert [words for words in ("Exception ignored", "CUDA error") if words in errors] == [], errors
+    assert [words for words in ("Exception ignored", "CUDA") if words in errors] == [], errors
     assert facts["endings"] == {name: [0, 0] for name in facts["endings"]}
     assert (len(facts["endings"]), facts["child"], facts["contexts"]) == (4, 0, 1)
     if timed_by != "nothing":

@@ -9,6 +9,7 @@ import sys
 import msgspec
 import pytest
 
+from stepwatch.client.output.sender import HEARTBEAT_SECONDS
 from stepwatch.config import Config
 from stepwatch.report.build import report_of
 from stepwatch.views.report import text
@@ -105,8 +106,9 @@ def test_a_stalled_job_is_ended_by(backend, how, after, request):
     assert text.summary(report).splitlines()[1].startswith("  Rank 1 on ")
     for job in (job_in(trial, name), msgspec.to_builtins(report.jobs[0])):
         for rank in job["ranks"]:
-            # A killed rank's record ends at its last heartbeat, which a busy machine delays.
-            assert rank["time"]["lost_seconds"]["hang"] > SECONDS[after] / 2
+            # A killed rank's record ends at its last heartbeat. A timeout's length is not ours to wait out.
+            slack = SECONDS[after] / 2 if how == "timeout" else 2 * HEARTBEAT_SECONDS
+            assert rank["time"]["lost_seconds"]["hang"] > SECONDS[after] - slack
             # Averaged into the steady steps, the standstill alone would make them longer than this.
             assert 0.1 <= rank["scores"]["step_seconds"] < SECONDS[after] / rank["steps"]
 
