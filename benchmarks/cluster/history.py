@@ -23,9 +23,8 @@ MOST_BEHIND = 1  # scrapes, as a large cluster's can take as long to write as to
 def fill(prometheus: Prometheus, nodes: list[Copy], started_at: int) -> None:
     """From Unix time `started_at` until it has caught up with the clock."""
     done = 0
-    live: dict[object, set[bytes]] = defaultdict(
-        set
-    )  # by node or rule: the series that the last piece left open
+    # By node or rule, the series that the last piece left open.
+    live: dict[object, set[bytes]] = defaultdict(set)
     while (due := int(time.time() - started_at) // SCRAPE_SECONDS + 1) > done + MOST_BEHIND:
         numbers = range(done, min(due, done + SCRAPES_A_PIECE))
         times = {number: started_at + number * SCRAPE_SECONDS for number in numbers}

@@ -33,14 +33,14 @@ def leak(facts: RankFacts) -> Finding | None:
         return None  # memory that was given back before is a cycle, such as an epoch's outputs
     if lows[-1] - min(lows + [floor.bytes for floor in history.floors]) < LEAST_LEAK_BYTES:
         return None
-    if "memory_leak" not in facts.held and _have_batches_grown(steady):
-        return None  # a step's outputs outlive it, and grow with them
     floors = floors_of(steady.slices)
     # A fast leak shows in the newest steps. A slow one shows only over the attempt's newer half.
     spans = floors_of(latest.slices), floors, history.floors[len(history.floors) // 2 :]
     rate = next(filter(None, map(_steady_growth, spans)), None)
     if rate is None:
         return None
+    if "memory_leak" not in facts.held and _have_batches_grown(steady):
+        return None  # a step's outputs outlive it, and grow with them
     left = None if use.free_at_peak is None else use.free_at_peak / rate
     if left is None:
         growth = rate * max(facts.config.window_seconds, 60)
