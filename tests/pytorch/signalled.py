@@ -4,6 +4,7 @@ import gc
 import random
 import signal
 import sys
+import weakref
 
 import torch
 
@@ -50,10 +51,13 @@ def train(steps):
         [[] for _ in range(2000)]  # so that signals land in collections too
 
 
+gc.collect(), gc.freeze()
+swallowed, finalized, arrived = [], [], 0
+finalize = weakref.finalize.__call__  # each call could swallow an exception, but too seldom to wait for
+weakref.finalize.__call__ = lambda self, *_: (finalized.append(repr(self)), finalize(self))[1]
 train(2)
 gc.collect(), gc.freeze()
 random.seed(0)
-swallowed, arrived = [], 0
 sys.unraisablehook = swallowed.append
 for handler in HANDLERS * ROUNDS:
     signal.signal(signal.SIGALRM, handler)
@@ -67,6 +71,7 @@ for handler in HANDLERS * ROUNDS:
     torch.set_grad_enabled(True)
 optimizer.zero_grad()
 train(1)
-report(sent=len(HANDLERS) * ROUNDS, arrived=arrived, swallowed=[f"{each.object!r}" for each in swallowed])
+swallowers = [f"{each.object!r}" for each in swallowed] + finalized
+report(sent=len(HANDLERS) * ROUNDS, arrived=arrived, swallowed=swallowers)
 sys.stdin.readline()
 train(5)

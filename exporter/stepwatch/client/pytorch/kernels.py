@@ -14,7 +14,8 @@ class Kernels:
     def __init__(self, reporter: Reporter) -> None:
         self._reporter = reporter
         self._after_us = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
-        self._libraries: list[Any] = []  # dropping one would remove its kernels
+        # By namespace, and never dropped: a finalizer would run, and swallow what a signal's handler raises.
+        self._libraries: dict[str, Any] = {}
         self._removed: list[Any] = []
         self._overloads: list[Any] = []
 
@@ -25,9 +26,9 @@ class Kernels:
         )
 
     def add(self, overload: Any, kernel: Function) -> None:
-        library = torch.library.Library(overload.namespace, "IMPL")
-        library.impl(overload, kernel, "BackendSelect", with_keyset=True)
-        self._libraries.append(library)
+        if (namespace := overload.namespace) not in self._libraries:
+            self._libraries[namespace] = torch.library.Library(namespace, "IMPL")
+        self._libraries[namespace].impl(overload, kernel, "BackendSelect", with_keyset=True)
         self._overloads.append(overload)
 
     def remove(self) -> None:
@@ -35,8 +36,9 @@ class Kernels:
         if keep := getattr(torch.library, "get_kernel", None):
             self._removed = [keep(overload, "BackendSelect") for overload in self._overloads]
         self._overloads.clear()
-        while self._libraries:
-            self._libraries.pop()._destroy()
+        for library in self._libraries.values():
+            torch.library._impls.difference_update(library._op_impls)
+            library.m.reset()
 
     def wrap(self, operator: Any, enter: Function) -> None:
         """`enter` is as for `patching.around`, and its first argument is the dispatch keys."""
