@@ -162,13 +162,18 @@ def test_the_overnight_example_is_ended_for_a_hang_requeued_and_resumed(cluster)
     }
     job = cluster.run("sbatch", "--parsable", *small, *scripts, **env)
 
-    def has_completed():
-        if (state := cluster.state(job)) == "PENDING":  # Slurm would hold it back for two minutes
-            cluster.run("scontrol", "update", f"JobId={job}", "StartTime=now", check=False)
-        assert state != "FAILED", cluster.output(job)
-        return state == "COMPLETED"
+    def wait_until(*facts):
+        def hold():
+            shown = cluster.run("scontrol", "show", "job", job).split()
+            assert "JobState=FAILED" not in shown, cluster.logs()
+            return set(facts) <= set(shown)
 
-    wait_for(has_completed, 240, cluster.logs)
+        wait_for(hold, 120, cluster.logs)
+
+    wait_until("JobState=PENDING", "Restarts=1")
+    # Slurm would hold it back for two minutes. A start in the second of the requeue has a revoked credential.
+    cluster.run("scontrol", "update", f"JobId={job}", "StartTime=now+2")
+    wait_until("JobState=COMPLETED")
     assert cluster.output(job).count("CRITICAL hang on rank 1") == 1
     run = json.loads(cluster.run(STEPWATCH, "report", "--json", f"runs/{job}"))["run"]
     keys = "outcome", "first_step", "last_step", "redone_steps"
