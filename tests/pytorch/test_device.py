@@ -7,9 +7,11 @@ import socket
 from pytest import approx
 
 from tests.pytorch.conftest import HEADER, ON_GPU
-from tests.support.scripts import start_script
+from tests.support.job_log import complaints
+from tests.support.scripts import finish, start_script
 from tests.support.standin import standin_environment
 from tests.support.timing import assert_recovered
+from tests.support.waiting import wait_for
 
 AHEAD = """
 import stepwatch, torch._dynamo
@@ -241,3 +243,15 @@ except RuntimeError:
         *earlier, bye = messages
     assert (bye["error"], bye["error_message"][:12]) == ("AcceleratorError", "CUDA error: ")
     assert sum(message.get("steps", 0) for message in earlier) == 2
+
+
+def test_a_cuda_error_that_our_own_thread_meets_first_is_recorded_and_blames_no_disk(daemon, folder):
+    source = f"""import stepwatch; stepwatch.instrument(){HEADER}{ON_GPU}
+Trainer(act=str).train(2)
+standin.standin_break(700)
+input()
+"""
+    environment = standin_environment(folder, alone=True) | {"STEPWATCH_RECORD": str(folder / "run")}
+    script = start_script(source, daemon.address, **environment)
+    wait_for(lambda: any("AcceleratorError" in file.read_text() for file in folder.glob("run/rank-*")), 120)
+    assert complaints(finish(script)[1]) == []

@@ -97,7 +97,7 @@ class Recorder:
         return self._thread.join(seconds)
 
     def join(self, seconds: float) -> None:
-        if not self.wait(seconds):
+        if not self.wait(seconds) and self.lags:
             self._complain("the disk does not answer")
 
     def abandon(self) -> None:

@@ -118,8 +118,8 @@ class Sender:
             self._wake_writer.close()
 
     def join(self, deadline: float) -> None:
-        self._thread.join(deadline - time.monotonic())
-        if self._recorder is not None:
+        """The recorder gets the bye from this sender's thread, which may be the one that calls."""
+        if self._thread.join(deadline - time.monotonic()) and self._recorder is not None:
             self._recorder.join(deadline - time.monotonic())
 
     def abandon(self) -> None:

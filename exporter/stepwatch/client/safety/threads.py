@@ -58,8 +58,10 @@ class Thread:
         if self._is_put_off:
             self._is_put_off = False
             self._target()
-        if self._pid != os.getpid() or self._ident in (None, threading.get_ident()):
+        if self._pid != os.getpid() or self._ident is None:
             return True
+        if self._ident == threading.get_ident():
+            seconds = 0.0
         if has_ended := self._running.acquire(timeout=max(0.0, seconds)):
             self._running.release()
         return has_ended
