@@ -5,7 +5,6 @@ from __future__ import annotations
 import sys
 import traceback
 from collections.abc import Callable
-from types import FrameType
 
 from stepwatch.client.sampling.stacks import without_ours
 from stepwatch.rehearsal.inside.values.contents import Taint
@@ -51,12 +50,8 @@ class Reads:
 
 def _callers() -> list[tuple[str, int, str]]:
     """The innermost first."""
-    found = []
-    frame: FrameType | None = sys._getframe()
-    while frame is not None:
-        found.append((frame.f_code.co_filename, frame.f_lineno or 0, ""))
-        frame = frame.f_back
-    return list(without_ours(found))
+    frames = traceback.walk_stack(sys._getframe())
+    return list(without_ours([(frame.f_code.co_filename, line or 0, "") for frame, line in frames]))
 
 
 def _is_asked_by_the_client() -> bool:
