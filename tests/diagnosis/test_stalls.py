@@ -35,6 +35,13 @@ def test_it_shows_within_15_seconds_and_becomes_a_hang(job):
     assert [each.cause for each in job.end(signal="SIGTERM").wait(5).node.status().findings] == ["hang"]
 
 
+@pytest.mark.parametrize(("stood", "is_shown"), [(2, False), (100, True)])
+def test_a_brief_pause_before_a_rank_froze_is_not_given_as_its_line(job, stood, is_shown):
+    job.wait(stood - 1, STUCK).wait(1, {**STUCK, 1: {**STUCK[1], "still_seconds": stood}})
+    [finding] = job.wait(20, {0: WAITING, 2: WAITING}).node.status().findings
+    assert (finding.rank, "secret_model.py" in repr(finding)) == (1, is_shown)
+
+
 def test_long_steps_get_three_of_themselves():
     job = Simulation(3).train(400, on_ranks(backward=20))
     assert job.wait(55, STUCK).moments == []

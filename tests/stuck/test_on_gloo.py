@@ -139,9 +139,10 @@ def test_a_server_that_waits_for_a_request_is_not_stuck_as_a_trainer_would_be(tr
 
 
 def test_a_rank_that_holds_the_gil_gets_the_exact_command(trial):
-    (finding,) = trial.when_found("holds_the_gil")
+    # On a busy machine, its last heartbeat can hold the stack of an earlier pause.
+    (finding,) = trial.when_found("holds_the_gil", is_ready=lambda found: found and not found[0]["stack"])
     pid = finding["evidence"].partition("It is process ")[2].split()[0]
-    assert (finding["rank"], finding["stack"]) == (1, None)
+    assert finding["rank"] == 1
     assert f"py-spy dump --native --pid {pid}" in finding["advice"]
 
 

@@ -134,12 +134,20 @@ def _findings(cause: Cause, blame: _Blame, ranks: list[Rank], now: float) -> dic
     held_up = [rank.number for rank in ranks if rank not in blamed]
     reached = _reached([rank for rank in ranks if rank not in silent])
     shared = {"why": blame.why, "blamed": len(blamed), "held_up": held_up, "reached": reached}
+    unplaced = {rank for rank in silent if _may_have_moved_on(rank, now)}
     found = {}
     for place, rank in enumerate(blame.ranks):
         culprit = _culprit(rank, rank in silent, now)
+        if rank in unplaced:
+            culprit = culprit._replace(stack=())
         figures = evidence("standstill", rank=culprit, hops=_hops(blame, place), **shared)
         found[rank.number] = Finding(cause, figures, stack=culprit.stack)
-    return _with_stacks(found, ranks, blame.ranks)
+    return _with_stacks(found, [rank for rank in ranks if rank not in unplaced], blame.ranks)
+
+
+def _may_have_moved_on(silent: Rank, now: float) -> bool:
+    """Its last heartbeat may show a pause that ended just before it froze somewhere else."""
+    return silent.alive_until(now) - (silent.heartbeat_at or now) > (silent.heartbeat.still_seconds or 0.0)
 
 
 def _hops(blame: _Blame, place: int) -> list[Hop]:
