@@ -50,7 +50,9 @@ class Trainer:
         loss.item()
 
     def train(self, steps=STEPS, trouble=lambda: None, workers=0):
-        for rows in DataLoader(Rows(steps, trouble), 2, num_workers=workers):
+        # A worker that died ahead of the rank could break the hand-over of an earlier batch.
+        options = {"num_workers": workers, "prefetch_factor": 1} if workers else {}
+        for rows in DataLoader(Rows(steps, trouble), 2, **options):
             self.step(rows)
         return self
 
