@@ -12,6 +12,8 @@ GPU_VENV := build/gpu-venv
 # The oldest that trainers may have, and one between, as PYTHON:PYTORCH.
 VERSIONS ?= 3.9:2.4.1 3.12:2.9.1
 FUZZ_SECONDS ?= 120
+# Has the last word if all tests ran and some failed.
+ON_FAILURE ?= false
 # Nearly all of their tests start PyTorch or a server, or wait for real processes.
 SLOW_FOLDERS := cuda faults frameworks harm helm pytorch ray rehearsal slurm standin stuck system watcher
 # Tests start hundreds of processes, and each would compile the package again.
@@ -23,7 +25,7 @@ demo: $(VENV)/.runtime
 	$(BIN)/stepwatch demo $(ARGS)
 
 test: $(VENV)/.frameworks
-	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS) || { [ $$? = 1 ] && $(ON_FAILURE); }
 
 # Many of these tests wait for a process, so there are more workers than cores.
 test-quick: $(VENV)/.dev
