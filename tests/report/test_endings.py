@@ -165,7 +165,7 @@ def test_torchrun_as_process_1_speaks_for_its_ranks(user):
     with subprocess.Popen(command, env=user.env, cwd=user.folder, stdout=subprocess.PIPE) as container:
         try:
             assert container.stdout.read(2) == b"\n\n"
-            wait_for(lambda: [b'"step"' in each.read_bytes() for each in user.runs.glob("*/rank-*")] == [True] * 2, 120)
+            wait_for(lambda: sum(b'"step"' in each.read_bytes() for each in user.runs.glob("*/rank-*")) == 2)
         finally:
             os.kill(int(subprocess.check_output(["ps", "-o", "pid=", "--ppid", str(container.pid)])), TERM)
     [job] = user.report()["jobs"]
