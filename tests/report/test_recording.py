@@ -6,6 +6,8 @@ import sys
 import pytest
 
 from stepwatch.client.output.history import History, Line
+from stepwatch.client.output.recorder import Recorder
+from stepwatch.client.safety.descriptors import Descriptor
 from stepwatch.launch.meeting import meeting_of
 from stepwatch.runs import folders, format
 from tests.support.waiting import wait_for
@@ -25,6 +27,23 @@ def test_a_run_is_private_and_the_command_keeps_its_process_and_output(user):
     )
     modes = {stat.S_IMODE(path.stat().st_mode) for path in user.runs.rglob("*")}
     assert modes == {0o600, 0o700}
+
+
+def test_a_file_that_the_script_closes_during_a_write_is_written_again_at_once(folder, monkeypatch, capfd):
+    def closed_once(file, data):
+        monkeypatch.undo()
+        file.close()
+        file.write_through(data)
+
+    monkeypatch.setattr(Descriptor, "write_through", closed_once)
+    recorder = Recorder(str(folder), identity := {"rank": 0, "attempt": "a", "world_size": 1})
+    recorder.start()
+    recorder.hello(identity)
+    recorder.close({"type": "bye"})
+    recorder.join(30)
+    [file] = folder.iterdir()
+    text = file.read_text()
+    assert (text.count('"hello"'), text.count('"bye"'), capfd.readouterr().err) == (1, 1, "")
 
 
 def test_the_flags_choose_the_folder_and_the_summary(user):

@@ -7,6 +7,7 @@ but that thread. After a failed write the history is still in memory, and is wri
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import queue
 import time
@@ -163,10 +164,19 @@ class Recorder:
         has_merged = not is_last and history.merge_if_due()
         if self._retry_at is not None and time.monotonic() < self._retry_at and not is_last:
             return
+        try:
+            self._store(lines, is_whole=has_merged or self._retry_at is not None)
+        except OSError as error:
+            if error.errno != errno.EBADF:
+                raise
+            self._store(lines, is_whole=True)  # the script closed the file in the middle of that
+
+    def _store(self, lines: list[Line], is_whole: bool) -> None:
+        history = self._history
         if self._header is None:
             os.makedirs(os.path.dirname(self.path), mode=0o700, exist_ok=True)
             self._header = format.create(self.path, age=time.monotonic() - self._started_at)
-        if has_merged or self._retry_at is not None:
+        if is_whole:
             merging = {"merged_until": history.merged_until, "merged_seconds": history.merged_seconds}
             self._replace(encode({**self._header, **merging}) + b"".join(line.data for line in history.lines))
             self._retry_at = None
